@@ -1,0 +1,118 @@
+//! Kubernetes objects of any kind, and the keys that identify them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::json;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct GroupKind {
+    /// Empty for the core group.
+    pub group: String,
+    pub kind: String,
+}
+
+impl GroupKind {
+    pub fn new(group: &str, kind: &str) -> Self {
+        Self { group: group.to_owned(), kind: kind.to_owned() }
+    }
+
+    pub fn from_api_version(api_version: &str, kind: &str) -> Self {
+        Self::new(api_version.split_once('/').map_or("", |(group, _)| group), kind)
+    }
+
+    /// For matching: `("apps", "Deployment")`.
+    pub fn pair(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+
+    pub fn is_namespace(&self) -> bool {
+        self.pair() == ("", "Namespace")
+    }
+
+    pub fn is_crd(&self) -> bool {
+        self.pair() == ("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.pair() == ("", "Secret")
+    }
+}
+
+/// An object's identity in one cluster. It has no version, as all versions show the same object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ObjectKey {
+    #[serde(flatten)]
+    pub kind: GroupKind,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl ObjectKey {
+    /// Another object in the same namespace.
+    #[must_use]
+    pub fn sibling(&self, kind: GroupKind, name: &str) -> Self {
+        Self { kind, namespace: self.namespace.clone(), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind.kind, self.name),
+            None => write!(f, "{} {}", self.kind.kind, self.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object(pub Value);
+
+impl Object {
+    pub fn api_version(&self) -> &str {
+        json::text(&self.0["apiVersion"])
+    }
+
+    pub fn kind(&self) -> GroupKind {
+        GroupKind::from_api_version(self.api_version(), json::text(&self.0["kind"]))
+    }
+
+    pub fn name(&self) -> &str {
+        self.metadata("name").unwrap_or_default()
+    }
+
+    pub fn key(&self) -> ObjectKey {
+        let namespace = self.metadata("namespace").map(str::to_owned);
+        ObjectKey { kind: self.kind(), namespace, name: self.name().to_owned() }
+    }
+
+    /// A text field of `metadata`, unless it is absent or empty.
+    pub fn metadata(&self, field: &str) -> Option<&str> {
+        self.0["metadata"][field].as_str().filter(|text| !text.is_empty())
+    }
+
+    pub fn at(&self, path: &[&str]) -> &Value {
+        json::at(&self.0, path)
+    }
+
+    pub fn set(&mut self, path: &[&str], value: impl Into<Value>) {
+        *json::slot(&mut self.0, path) = value.into();
+    }
+
+    /// The entry of `status.conditions` with this type.
+    pub fn condition(&self, name: &str) -> Option<&Value> {
+        json::items(self.at(&["status", "conditions"])).iter().find(|entry| entry["type"] == name)
+    }
+
+    pub fn condition_holds(&self, name: &str) -> bool {
+        self.condition(name).is_some_and(|condition| condition["status"] == "True")
+    }
+
+    /// The kind that this object defines, if it is a CustomResourceDefinition.
+    pub fn defined_kind(&self) -> Option<GroupKind> {
+        let (group, kind) = (self.at(&["spec", "group"]), self.at(&["spec", "names", "kind"]));
+        self.kind().is_crd().then(|| GroupKind::new(json::text(group), json::text(kind)))
+    }
+}

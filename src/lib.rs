@@ -1,0 +1,11 @@
+pub mod ampl;
+pub mod diagnostic;
+pub mod fleet;
+pub mod metric;
+pub mod oam;
+pub mod plan;
+pub mod policy;
+pub mod render;
+pub mod repo;
+pub mod solver;
+pub mod tools;

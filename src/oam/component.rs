@@ -1,0 +1,210 @@
+//! One component: its type makes a workload, its traits change it, and every object gets labels.
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::Value;
+
+use super::catalogue::Category;
+use super::{Header, components, hints, traits};
+use crate::diagnostic::{Diagnostic, Position};
+use crate::fleet::{ClusterName, ComponentName, Object, json};
+use crate::repo::{Decoder, Located, Manifest, Node};
+
+pub const COMPONENT_LABEL: &str = "app.oam.dev/component";
+pub const APPLICATION_LABEL: &str = "app.oam.dev/name";
+/// KubeVela's trait type for the objects that a component makes besides its workload.
+pub const AUXILIARY: &str = "AuxiliaryWorkload";
+
+/// Objects that are applied together. The first is the workload, if there is one.
+#[derive(Clone, Debug)]
+pub struct Component {
+    pub name: ComponentName,
+    pub cluster: ClusterName,
+    /// Components of the same application that must be healthy before this one changes.
+    pub depends_on: Vec<ComponentName>,
+    pub manifests: Vec<Manifest>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "the fields name the keys that are known")]
+struct Declaration {
+    name: Located<String>,
+    r#type: Located<String>,
+    #[serde(default)]
+    depends_on: Vec<String>,
+    properties: Option<IgnoredAny>,
+    traits: Option<Vec<IgnoredAny>>,
+    inputs: Option<Located<IgnoredAny>>,
+    outputs: Option<Located<IgnoredAny>>,
+    external_revision: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[expect(dead_code, reason = "the fields name the keys that are known")]
+struct TraitDeclaration {
+    r#type: Located<String>,
+    properties: Option<IgnoredAny>,
+}
+
+/// What a component type or a trait works with.
+pub struct Context<'a> {
+    pub application: &'a str,
+    pub component: &'a str,
+    pub properties: &'a Node,
+    pub problems: &'a mut Vec<Diagnostic>,
+    /// The component or trait type, and where it is named.
+    pub kind: &'a Located<String>,
+    path: String,
+    outputs: &'a mut Vec<Output>,
+    output_type: &'a str,
+}
+
+struct Output {
+    manifest: Manifest,
+    trait_type: String,
+    resource: String,
+}
+
+impl Context<'_> {
+    pub fn decode<T: DeserializeOwned>(&mut self) -> Option<T> {
+        self.decode_node(self.properties)
+    }
+
+    pub fn decode_node<T: DeserializeOwned>(&mut self, node: &Node) -> Option<T> {
+        Decoder::new(&self.path, self.problems).with_hints(hints::in_properties).decode(node)
+    }
+
+    /// A generated object, without the null fields that stand for absent properties.
+    pub fn manifest(&self, mut object: Value) -> Manifest {
+        json::drop_nulls(&mut object);
+        Manifest { object: Object(object), position: self.kind.position.clone() }
+    }
+
+    /// Adds an object beside the workload. `resource` is KubeVela's name for that output.
+    pub fn output(&mut self, resource: impl Into<String>, manifest: Manifest) {
+        let trait_type = self.output_type.to_owned();
+        self.outputs.push(Output { manifest, trait_type, resource: resource.into() });
+    }
+
+    pub fn error(&mut self, position: &Position, message: String, hint: impl Into<String>) {
+        self.problems.push(Diagnostic::error(message).at(position).hint(hint));
+    }
+}
+
+pub fn render(
+    header: &Header,
+    index: usize,
+    node: &Node,
+    problems: &mut Vec<Diagnostic>,
+) -> Option<Component> {
+    let path =
+        node.text_at(&["name"]).map_or_else(|| format!("components[{index}]"), str::to_owned);
+    let declaration: Declaration =
+        Decoder::new(&path, problems).with_hints(hints::in_component).decode(node)?;
+    for passing in [&declaration.inputs, &declaration.outputs].into_iter().flatten() {
+        let problem = Diagnostic::error("`inputs` and `outputs` are not supported yet");
+        problems.push(problem.at(&passing.position).hint("write the value into `properties`"));
+    }
+    let name = declaration.name.as_str();
+    let mut outputs = Vec::new();
+    let mut context = Context {
+        application: &header.name,
+        component: name,
+        properties: &node.field_or_empty("properties"),
+        problems,
+        kind: &declaration.r#type,
+        path: format!("{name}.properties"),
+        outputs: &mut outputs,
+        output_type: AUXILIARY,
+    };
+    if name.len() > 63 || !name.split('.').all(crate::fleet::is_dns_label) {
+        let message = format!("`{name}` cannot be the name of a component");
+        context.error(
+            &declaration.name.position,
+            message,
+            "use at most 63 lower-case letters, digits and `-`",
+        );
+    }
+    let mut workload =
+        match components::TYPES.iter().find(|(known, _)| *known == context.kind.value) {
+            Some((_, render)) => render(&mut context),
+            None => {
+                problems.push(
+                    Category::Component.refuse(&declaration.r#type, &declaration.r#type.position),
+                );
+                None
+            }
+        };
+    for (index, node) in node.field_or_empty("traits").items().iter().enumerate() {
+        let path = format!("{name}.traits[{index}]");
+        let declared = Decoder::new(&path, problems).with_hints(hints::in_trait).decode(node);
+        let Some(TraitDeclaration { r#type: kind, .. }) = declared else { continue };
+        let Some((_, apply)) = traits::TYPES.iter().find(|(known, _)| *known == kind.value) else {
+            problems.push(Category::Trait.refuse(&kind, &kind.position));
+            continue;
+        };
+        let mut context = Context {
+            application: &header.name,
+            component: name,
+            properties: &node.field_or_empty("properties"),
+            problems,
+            kind: &kind,
+            path: format!("{path}.properties"),
+            outputs: &mut outputs,
+            output_type: &kind,
+        };
+        apply(&mut context, workload.as_mut().map(|manifest| &mut manifest.object));
+    }
+    Some(Component {
+        name: ComponentName::new(name),
+        cluster: ClusterName::local(),
+        depends_on: declaration.depends_on.iter().map(|name| ComponentName::new(name)).collect(),
+        manifests: assemble(header, &declaration, workload, outputs),
+    })
+}
+
+fn assemble(
+    header: &Header,
+    declaration: &Declaration,
+    workload: Option<Manifest>,
+    outputs: Vec<Output>,
+) -> Vec<Manifest> {
+    // KubeVela counts revisions up. A constant keeps a commit from touching what it did not change.
+    let revision = format!("{}-v1", header.name.chars().take(60).collect::<String>());
+    let finish = |mut manifest: Manifest, role: &[(&str, &str)]| {
+        let object = &mut manifest.object;
+        if object.name().is_empty() {
+            object.set(&["metadata", "name"], declaration.name.as_str());
+        }
+        let common = [
+            (APPLICATION_LABEL, header.name.as_str()),
+            (COMPONENT_LABEL, declaration.name.as_str()),
+            ("app.oam.dev/namespace", header.namespace.as_str()),
+            ("app.oam.dev/appRevision", revision.as_str()),
+        ];
+        let inherited = header.labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        for (key, value) in inherited.chain(common).chain(role.iter().copied()) {
+            object.set(&["metadata", "labels", key], value);
+        }
+        for (key, value) in &header.annotations {
+            object.set(&["metadata", "annotations", key], value.as_str());
+        }
+        manifest
+    };
+    let workload_role = [
+        ("app.oam.dev/resourceType", "WORKLOAD"),
+        ("workload.oam.dev/type", declaration.r#type.as_str()),
+    ];
+    let others = outputs.into_iter().map(|Output { manifest, trait_type, resource }| {
+        // The name of a storage object can be longer than a label's value may be.
+        let resource: String = resource.chars().take(63).collect();
+        let role = [
+            ("app.oam.dev/resourceType", "TRAIT"),
+            ("trait.oam.dev/type", trait_type.as_str()),
+            ("trait.oam.dev/resource", resource.trim_end_matches(['-', '.'])),
+        ];
+        finish(manifest, &role)
+    });
+    workload.map(|manifest| finish(manifest, &workload_role)).into_iter().chain(others).collect()
+}

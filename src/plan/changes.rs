@@ -1,0 +1,68 @@
+//! What carrying out a plan does to objects.
+
+use serde::Serialize;
+
+use super::Plan;
+use crate::fleet::{Address, ClusterName, Fleet, Replicas, Workload};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    Update,
+    Delete,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Change {
+    pub action: Action,
+    pub cluster: ClusterName,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Change {
+    pub fn new(action: Action, (cluster, key): Address) -> Self {
+        Self { action, cluster, kind: key.kind.kind, namespace: key.namespace, name: key.name }
+    }
+}
+
+impl std::fmt::Display for Action {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Delete => "delete",
+        })
+    }
+}
+
+/// The changes that a snapshot shows. It holds only the count and shape of workloads, so any other
+/// object is listed only when none of its application runs yet.
+pub fn changes_from_snapshot(plan: &Plan, fleet: &Fleet) -> Vec<Change> {
+    let running = |(cluster, key): &Address| fleet.get(cluster)?.workloads.get(key);
+    let mut changes = Vec::new();
+    for application in
+        plan.applications.values().filter(|application| application.refusal.is_none())
+    {
+        let objects = || {
+            let components = application.components.iter();
+            components.flat_map(|c| {
+                c.manifests.iter().map(|m| ((c.cluster.clone(), m.object.key()), &m.object))
+            })
+        };
+        let is_new = objects().all(|(address, _)| running(&address).is_none());
+        for (address, object) in objects() {
+            let action = match (Workload::from_object(object).ok().flatten(), running(&address)) {
+                (Some(wanted), Some(live)) => {
+                    let scales = matches!((wanted.replicas, live.replicas), (Replicas::Count(a), Replicas::Count(b)) if a != b);
+                    (scales || wanted.shape != live.shape).then_some(Action::Update)
+                }
+                (wanted, _) => (is_new || wanted.is_some()).then_some(Action::Create),
+            };
+            changes.extend(action.map(|action| Change::new(action, address)));
+        }
+    }
+    changes
+}

@@ -1,0 +1,256 @@
+//! A whole repository as applications: each with its objects, its model and its own problems.
+//!
+//! A mistake stays with the application that has it. Only broken settings and policies concern all.
+
+mod binding;
+mod companions;
+mod conflicts;
+mod scopes;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use binding::{Binding, Dimension, Sizing};
+pub use scopes::Scopes;
+
+use self::companions::Companions;
+use crate::diagnostic::{Diagnostic, Position, has_errors};
+use crate::fleet::{
+    Address, AppName, ClusterName, ComponentName, Object, RevisionId, Workload, pod_template_path,
+};
+use crate::metric::MetricModel;
+pub use crate::oam::Component;
+use crate::oam::{self, Header};
+use crate::repo::{self, Config, Folder, Manifest, Repository, SnapshotFile, TextFile};
+
+/// Everything that one commit, or one working tree, asks for.
+#[derive(Debug)]
+pub struct Revision {
+    /// `None` for a working tree.
+    pub id: Option<RevisionId>,
+    pub applications: BTreeMap<AppName, Application>,
+    pub config: Config,
+    pub policies: Vec<TextFile>,
+    pub snapshots: BTreeMap<ClusterName, SnapshotFile>,
+    /// What belongs to no application. An error here holds them all.
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Application {
+    pub name: AppName,
+    pub origin: Origin,
+    /// Every file that went into it, to find it again when one of them cannot be read.
+    pub files: BTreeSet<Arc<str>>,
+    pub components: Vec<Component>,
+    pub sizing: Option<Sizing>,
+    pub metrics: Option<MetricModel>,
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Application,
+    Folder,
+    /// Stands for whatever a file that cannot be read was meant to hold, and is named after it.
+    UnreadableFile,
+}
+
+impl Revision {
+    /// Whether every object that the repository means is known, which pruning relies on.
+    pub fn is_complete(&self) -> bool {
+        !has_errors(&self.problems) && self.applications.values().all(Application::is_valid)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.applications.values().flat_map(Application::manifests).map(|manifest| &manifest.object)
+    }
+}
+
+impl Application {
+    fn new(
+        name: &str,
+        origin: Origin,
+        components: Vec<Component>,
+        problems: Vec<Diagnostic>,
+    ) -> Self {
+        let manifests = components.iter().flat_map(|component| &component.manifests);
+        let positions = manifests
+            .map(|manifest| &manifest.position)
+            .chain(problems.iter().filter_map(|p| p.position.as_ref()));
+        let files = positions.map(|position| Arc::clone(&position.file)).collect();
+        Self {
+            name: AppName::new(name),
+            origin,
+            files,
+            components,
+            sizing: None,
+            metrics: None,
+            problems,
+        }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        !has_errors(&self.problems)
+    }
+
+    pub fn manifests(&self) -> impl Iterator<Item = &Manifest> {
+        self.components.iter().flat_map(|component| &component.manifests)
+    }
+
+    pub fn addressed(&self) -> impl Iterator<Item = (Address, &Manifest)> {
+        self.components.iter().flat_map(|component| {
+            component
+                .manifests
+                .iter()
+                .map(|manifest| ((component.cluster.clone(), manifest.object.key()), manifest))
+        })
+    }
+
+    fn finish(&mut self, namespace: &str, scopes: &Scopes) {
+        for manifest in self.components.iter_mut().flat_map(|component| &mut component.manifests) {
+            scopes.set_namespace(&mut manifest.object, namespace);
+            repo::tidy(manifest, &mut self.problems);
+        }
+        // Whatever is unreadable here has mostly been reported already, and with a better place.
+        if self.is_valid() {
+            let unreadable = |manifest: &Manifest| {
+                let why = Workload::from_object(&manifest.object).err()?;
+                let problem = Diagnostic::error(format!("{}: {why}", manifest.object.key()));
+                Some(problem.at(&manifest.position).hint("correct the pod template"))
+            };
+            self.problems.extend(self.manifests().filter_map(unreadable).collect::<Vec<_>>());
+        }
+    }
+}
+
+pub fn render(id: Option<RevisionId>, repository: Repository, known: &Scopes) -> Revision {
+    let Repository {
+        applications: documents,
+        folders,
+        metric_models,
+        models,
+        unreadable,
+        mut problems,
+        ..
+    } = repository;
+    let mut declared: Vec<(Header, Application)> = (documents.iter())
+        .map(|document| {
+            let mut problems = Vec::new();
+            let (header, components) = oam::render(document, &mut problems);
+            let mut application =
+                Application::new(&header.name, Origin::Application, components, problems);
+            application.files.insert(Arc::clone(&document.position.file));
+            (header, application)
+        })
+        .collect();
+    let mut plain: Vec<Application> =
+        folders.into_iter().map(|(path, folder)| folder_application(&path, folder)).collect();
+
+    let everything = declared.iter().map(|(_, application)| application).chain(&plain);
+    let scopes = known.with_definitions(
+        everything.flat_map(Application::manifests).map(|manifest| &manifest.object),
+    );
+    plain.iter_mut().for_each(|application| application.finish("default", &scopes));
+    declared
+        .iter_mut()
+        .for_each(|(header, application)| application.finish(&header.namespace, &scopes));
+    if repository.is_single_file {
+        companions::check_alone(&models, &metric_models, &mut problems);
+    } else {
+        let mut companions = Companions::new(&documents, &models, &metric_models);
+        for ((_, application), document) in declared.iter_mut().zip(&documents) {
+            companions.attach(document, application);
+        }
+        problems.extend(companions.unclaimed());
+    }
+
+    let stand_ins = unreadable.into_iter().map(|(path, problem)| {
+        Application::new(&path, Origin::UnreadableFile, Vec::new(), vec![problem])
+    });
+    let mut applications = name_uniquely(declared, plain.into_iter().chain(stand_ins));
+    conflicts::report(&mut applications);
+    for application in applications.values_mut() {
+        application.problems.sort();
+        application.problems.dedup();
+    }
+    Revision {
+        id,
+        applications,
+        problems,
+        config: repository.config,
+        policies: repository.policies,
+        snapshots: repository.snapshots,
+    }
+}
+
+/// Each workload is a component, and all other objects together are one more.
+fn folder_application(path: &str, folder: Folder) -> Application {
+    let component = |name: &str, manifests| Component {
+        name: ComponentName::new(name),
+        cluster: ClusterName::local(),
+        depends_on: Vec::new(),
+        manifests,
+    };
+    let (workloads, others): (Vec<_>, Vec<_>) = folder
+        .manifests
+        .into_iter()
+        .partition(|manifest| pod_template_path(&manifest.object.kind()).is_some());
+    let workloads = workloads
+        .into_iter()
+        .map(|manifest| component(&manifest.object.key().name, vec![manifest]));
+    let components = (!others.is_empty())
+        .then(|| component("objects", others))
+        .into_iter()
+        .chain(workloads)
+        .collect();
+    Application::new(
+        if path.is_empty() { "root" } else { path },
+        Origin::Folder,
+        components,
+        folder.problems,
+    )
+}
+
+/// Applications of one name in different namespaces become `namespace/name`, and a folder whose
+/// name is taken gets a `/` at its end.
+fn name_uniquely(
+    declared: Vec<(Header, Application)>,
+    others: impl Iterator<Item = Application>,
+) -> BTreeMap<AppName, Application> {
+    let mut namespaces: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for (header, _) in &declared {
+        namespaces.entry(header.name.clone()).or_default().insert(header.namespace.clone());
+    }
+    let mut named: BTreeMap<AppName, Application> = BTreeMap::new();
+    let mut positions: BTreeMap<AppName, Position> = BTreeMap::new();
+    for (header, mut application) in declared {
+        if header.name.is_empty() {
+            application.name = AppName::new(&header.position.to_string());
+        } else if namespaces.get(&header.name).is_some_and(|all| all.len() > 1) {
+            application.name = AppName::new(&format!("{}/{}", header.namespace, header.name));
+        }
+        match (named.get_mut(&application.name), positions.get(&application.name)) {
+            (Some(first), Some(first_position)) => {
+                let problem =
+                    Diagnostic::error(format!("two Applications are called `{}`", header.name));
+                first.problems.push(
+                    problem.at(&header.position).hint(format!("the other is at {first_position}")),
+                );
+                first.problems.extend(application.problems);
+                first.files.extend(application.files);
+            }
+            _ => {
+                positions.insert(application.name.clone(), header.position);
+                named.insert(application.name.clone(), application);
+            }
+        }
+    }
+    for mut application in others {
+        while named.contains_key(&application.name) {
+            application.name = AppName::new(&format!("{}/", application.name));
+        }
+        named.insert(application.name.clone(), application);
+    }
+    named
+}

@@ -1,0 +1,181 @@
+//! Decides what each file and each document in it is.
+
+use std::sync::Arc;
+
+use super::foreign::{ToolFolders, unsupported_document};
+use super::path::{extension, file_name, folder_of};
+use super::{
+    Config, Content, Folder, Manifest, ModelFile, Node, Repository, SnapshotFile, TextFile, Tree,
+    parse_yaml,
+};
+use crate::diagnostic::Diagnostic;
+use crate::fleet::ClusterName;
+
+pub fn load(tree: Tree) -> Repository {
+    let tool_folders = ToolFolders::find(&tree);
+    let mut repository =
+        Repository { is_single_file: tree.is_single_file, ..Repository::default() };
+    for (path, problem) in tree.unreadable {
+        match Role::of(&path) {
+            Role::Settings | Role::Policy => repository.problems.push(problem),
+            _ if path.as_ref() == "policies" => repository.problems.push(problem),
+            _ => _ = repository.unreadable.insert(path, problem),
+        }
+    }
+    for (path, bytes) in tree.files {
+        let role = Role::of(&path);
+        if !(matches!(role, Role::Documents | Role::Model) && tool_folders.claim(&path)) {
+            repository.add_file(role, path, bytes);
+        }
+    }
+    for (folder, problem) in tool_folders.problems {
+        repository.folder(&folder).problems.push(problem);
+    }
+    repository
+}
+
+#[derive(Clone, Copy)]
+enum Role {
+    Settings,
+    Policy,
+    Snapshot,
+    Model,
+    Documents,
+    /// Nickel outside `policies/`.
+    Unused,
+}
+
+impl Role {
+    fn of(path: &str) -> Self {
+        match extension(path).as_str() {
+            "toml" => Self::Settings,
+            "ncl" if path.starts_with("policies/") => Self::Policy,
+            "ncl" => Self::Unused,
+            "json" if folder_of(path) == "snapshot" => Self::Snapshot,
+            "ampl" | "mod" | "dat" => Self::Model,
+            _ => Self::Documents,
+        }
+    }
+}
+
+impl Repository {
+    fn add_file(&mut self, role: Role, path: Arc<str>, bytes: Vec<u8>) {
+        let text = || TextFile::decode(&path, &bytes);
+        match role {
+            Role::Settings => match text().and_then(|file| Config::parse(&file)) {
+                Ok(config) => self.config = config,
+                Err(problem) => self.problems.push(problem),
+            },
+            Role::Policy => match text() {
+                Ok(policy) => self.policies.push(policy),
+                Err(problem) => self.problems.push(problem),
+            },
+            Role::Snapshot => {
+                let cluster = file_name(&path).rsplit_once('.').map_or("", |(stem, _)| stem);
+                self.snapshots.insert(ClusterName::new(cluster), SnapshotFile { path, bytes });
+            }
+            // Many other things end in `.dat` and `.mod`. Only a model that is used must be text.
+            Role::Model => self.models.push(ModelFile { text: text(), path }),
+            Role::Documents => match text() {
+                Ok(file) => self.add_documents(&file),
+                Err(problem) => _ = self.unreadable.insert(path, problem),
+            },
+            Role::Unused => {}
+        }
+    }
+
+    fn add_documents(&mut self, file: &TextFile) {
+        match parse_yaml(file) {
+            Ok(documents) => documents.into_iter().for_each(|document| self.add_document(document)),
+            Err(problem) => self.add_unreadable(&file.path, &file.text, problem),
+        }
+    }
+
+    /// What looks like a plain manifest holds its folder, whose other objects may depend on it.
+    fn add_unreadable(&mut self, path: &Arc<str>, text: &str, problem: Diagnostic) {
+        if text.contains("apiVersion")
+            && !text.contains("core.oam.dev")
+            && !text.contains("MetricModel")
+        {
+            self.folder(folder_of(path)).problems.push(problem);
+        } else {
+            self.unreadable.entry(Arc::clone(path)).or_insert(problem);
+        }
+    }
+
+    fn add_document(&mut self, document: Node) {
+        let path = Arc::clone(&document.position.file);
+        let api_version = document.text_at(&["apiVersion"]);
+        match (api_version, document.text_at(&["kind"])) {
+            _ if document.get("apiVersion").is_none() && document.get("kind").is_none() => {
+                if let Some(problem) = disguised_object(&document) {
+                    self.unreadable.entry(path).or_insert(problem.at(&document.position));
+                }
+            }
+            (Some(version), Some("Application")) if version.starts_with("core.oam.dev/") => {
+                match unsupported_document(&document) {
+                    Some(problem) => _ = self.unreadable.insert(path, problem),
+                    None => self.applications.push(document),
+                }
+            }
+            (Some(_), Some("MetricModel")) => self.metric_models.push(document),
+            (Some(_), Some(kind))
+                if kind == "List" || kind.ends_with("List") && document.get("items").is_some() =>
+            {
+                self.add_list(&document);
+            }
+            _ => self.add_manifest(&document),
+        }
+    }
+
+    fn add_list(&mut self, list: &Node) {
+        let is_items = |(key, items): &(String, Node)| {
+            key == "items" && matches!(items.content, Content::List(_) | Content::Null)
+        };
+        if !list.fields().iter().any(is_items) {
+            let problem = Diagnostic::error("this List has no list of `items`")
+                .hint("put its objects under `items:`");
+            self.folder(folder_of(&list.position.file)).problems.push(problem.at(&list.position));
+        }
+        for item in list.field_or_empty("items").items() {
+            // An item is surely meant as an object, so one without a kind is not skipped.
+            if item.get("kind").is_some() {
+                self.add_document(item.clone())
+            } else {
+                self.add_manifest(item)
+            }
+        }
+    }
+
+    fn add_manifest(&mut self, document: &Node) {
+        let folder = self.folder(folder_of(&document.position.file));
+        folder.manifests.extend(Manifest::read(document, &mut folder.problems));
+    }
+
+    fn folder(&mut self, path: &str) -> &mut Folder {
+        self.folders.entry(path.to_owned()).or_default()
+    }
+}
+
+/// A document without `apiVersion` and `kind` is skipped, unless it plainly was an object once.
+fn disguised_object(document: &Node) -> Option<Diagnostic> {
+    let is_object = |node: &Node| node.get("apiVersion").is_some() && node.get("kind").is_some();
+    let is_misspelt = |(key, _): &(String, Node)| key.trim().eq_ignore_ascii_case("apiVersion");
+    let (message, hint) = match &document.content {
+        Content::List(items) if items.iter().any(is_object) => (
+            "objects cannot stand in a bare list",
+            "put `---` between them, or wrap them in `kind: List`",
+        ),
+        Content::Map(fields) if fields.iter().any(is_misspelt) => {
+            ("this object has no `apiVersion` and no `kind`", "give both, with just these capitals")
+        }
+        Content::Text(text) if text.contains("apiVersion") => {
+            ("this object reads as one piece of text", "put a plain space after each `:`")
+        }
+        Content::Text(text) if text.starts_with("version https://git-lfs") => {
+            ("this is a Git LFS pointer, not the file", "commit the file without LFS")
+        }
+        _ => return None,
+    };
+    Some(Diagnostic::error(message).hint(hint))
+}

@@ -1,0 +1,82 @@
+//! A repository's files, sorted by what they are and parsed with their positions.
+//!
+//! Nothing that cannot be read is dropped silently: it ends up in `unreadable` or in its folder's
+//! problems, because an object that seems to have left Git would be pruned.
+
+mod config;
+mod decode;
+mod foreign;
+mod load;
+mod manifest;
+mod node;
+mod path;
+mod snapshot;
+mod tree;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use config::{Config, PruneOptIns};
+pub use decode::{Decoder, Located};
+pub use load::load;
+pub use manifest::{Manifest, tidy};
+pub use node::{Content, Node};
+pub use path::{extension, folder_of, resolve};
+pub use snapshot::SnapshotFile;
+pub use tree::{Entry, Files, Tree};
+pub use yaml::{parse_yaml, to_yaml};
+
+use crate::diagnostic::{Diagnostic, Position};
+use crate::fleet::ClusterName;
+
+#[derive(Debug, Default)]
+pub struct Repository {
+    pub applications: Vec<Node>,
+    /// Plain manifests, by the folder that holds them.
+    pub folders: BTreeMap<String, Folder>,
+    pub metric_models: Vec<Node>,
+    pub models: Vec<ModelFile>,
+    pub policies: Vec<TextFile>,
+    pub snapshots: BTreeMap<ClusterName, SnapshotFile>,
+    pub config: Config,
+    /// Files that may have held anything, by path.
+    pub unreadable: BTreeMap<Arc<str>, Diagnostic>,
+    /// Mistakes in settings and policies, without which no application can be judged.
+    pub problems: Vec<Diagnostic>,
+    pub is_single_file: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Folder {
+    pub manifests: Vec<Manifest>,
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Debug)]
+pub struct ModelFile {
+    pub path: Arc<str>,
+    pub text: Result<TextFile, Diagnostic>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct TextFile {
+    pub path: Arc<str>,
+    pub text: String,
+}
+
+impl TextFile {
+    /// Reads UTF-8, or whichever Unicode encoding a byte-order mark announces.
+    pub fn decode(path: &Arc<str>, bytes: &[u8]) -> Result<Self, Diagnostic> {
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        match text.find([char::REPLACEMENT_CHARACTER, '\0']) {
+            Some(offset) if malformed || text[offset..].starts_with('\0') => {
+                let line = text[..offset].matches('\n').count() + 1;
+                Err(Diagnostic::error("this is not UTF-8 text")
+                    .at(&Position::new(path, line, 1))
+                    .hint("save the file as UTF-8, or list it in .stowageignore"))
+            }
+            _ => Ok(Self { path: Arc::clone(path), text: text.into_owned() }),
+        }
+    }
+}

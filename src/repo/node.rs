@@ -1,0 +1,96 @@
+//! A YAML or JSON value that remembers where each of its parts was written.
+
+use serde_json::{Number, Value};
+
+use crate::diagnostic::Position;
+
+/// The value of a map's field has the position of its key, which is the line that users look for.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub position: Position,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub enum Content {
+    Null,
+    Bool(bool),
+    Number(Number),
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+impl Node {
+    /// A field that is present and not null.
+    pub fn get(&self, key: &str) -> Option<&Self> {
+        let (_, field) = self.fields().iter().find(|(name, _)| name == key)?;
+        (!field.is_null()).then_some(field)
+    }
+
+    pub fn find(&self, path: &[&str]) -> Option<&Self> {
+        path.iter().try_fold(self, |node, key| node.get(key))
+    }
+
+    pub fn text_at(&self, path: &[&str]) -> Option<&str> {
+        self.find(path)?.text()
+    }
+
+    /// The position of `path`, or of as much of it as exists.
+    pub fn position_of(&self, path: &[&str]) -> &Position {
+        match path.split_first().and_then(|(key, rest)| Some((self.get(key)?, rest))) {
+            Some((field, rest)) => field.position_of(rest),
+            None => &self.position,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.content, Content::Null)
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn items(&self) -> &[Self] {
+        match &self.content {
+            Content::List(items) => items,
+            _ => &[],
+        }
+    }
+
+    pub fn fields(&self) -> &[(String, Self)] {
+        match &self.content {
+            Content::Map(fields) => fields,
+            _ => &[],
+        }
+    }
+
+    /// What kind of value this is. Messages say this and never the value, which may be secret.
+    pub fn describe(&self) -> &'static str {
+        match self.content {
+            Content::Null => "empty",
+            Content::Bool(_) => "true or false",
+            Content::Number(_) => "a number",
+            Content::Text(_) => "text",
+            Content::List(_) => "a list",
+            Content::Map(_) => "a map",
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        match &self.content {
+            Content::Null => Value::Null,
+            Content::Bool(truth) => Value::Bool(*truth),
+            Content::Number(number) => Value::Number(number.clone()),
+            Content::Text(text) => Value::String(text.clone()),
+            Content::List(items) => items.iter().map(Self::to_json).collect(),
+            Content::Map(fields) => {
+                fields.iter().map(|(key, node)| (key, node.to_json())).collect()
+            }
+        }
+    }
+}

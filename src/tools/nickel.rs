@@ -1,0 +1,93 @@
+//! Evaluates Nickel policies.
+
+use std::io::Cursor;
+
+use nickel_lang_core::cache::InputFormat;
+use nickel_lang_core::error::{Error, IntoDiagnostics};
+use nickel_lang_core::eval::cache::CacheImpl;
+use nickel_lang_core::files::Files;
+use nickel_lang_core::parser::lexer::{Lexer, NormalToken, Token};
+use nickel_lang_core::program::{Program, ProgramBuilder};
+use serde::Deserialize;
+
+use super::worker;
+use crate::diagnostic::{Diagnostic, LineIndex};
+use crate::policy::{Failure, Request, Response};
+use crate::repo::TextFile;
+
+/// The hidden subcommand under which the binary calls `serve`.
+pub const SUBCOMMAND: &str = "evaluate-policy";
+
+/// Merged with the policy and with the subjects.
+const DRIVER: &str =
+    "{ deny, stowage_subjects, stowage_messages = std.array.map deny stowage_subjects }";
+const SHAPE: &str = "a policy is `{ deny = fun { object, .. } => [\"message\"] }`, with `[]` for an object that may pass";
+
+pub fn evaluate(request: &Request) -> Response {
+    worker::call(SUBCOMMAND, request).unwrap_or_else(|why| {
+        let problem = Diagnostic::error(format!("this policy gave no verdict: {why}"))
+            .hint("look for a function that never returns");
+        Err(Failure { problem, exhausted: true })
+    })
+}
+
+pub fn serve() -> std::io::Result<()> {
+    worker::serve(|request: Request| -> Response {
+        run(&request).map_err(|problem| Failure { problem, exhausted: false })
+    })
+}
+
+fn run(Request { policy, subjects }: &Request) -> Result<Vec<Vec<String>>, Diagnostic> {
+    refuse_imports(policy)?;
+    let input = serde_json::json!({"stowage_subjects": subjects}).to_string();
+    let mut program: Program<CacheImpl> = ProgramBuilder::new()
+        .add_source_string(policy.text.clone(), &*policy.path)
+        .add_source_string(DRIVER.to_owned(), "driver")
+        .add_source_with_format(Cursor::new(input), "subjects", InputFormat::Json)
+        .build()
+        .map_err(|why| Diagnostic::error(format!("this policy cannot be loaded: {why}")))?;
+    let messages = program
+        .parse_field_path("stowage_messages".into())
+        .map_err(Error::from)
+        .and_then(|field| {
+            program.field = field;
+            program.eval_full_for_export()
+        });
+    let messages = messages.map_err(|error| explain(error, program.files(), policy))?;
+    Vec::deserialize(messages)
+        .map_err(|_| Diagnostic::error("`deny` must return an array of strings").hint(SHAPE))
+}
+
+/// An import would read the reconciler's own files, such as its token.
+fn refuse_imports(policy: &TextFile) -> Result<(), Diagnostic> {
+    let mut tokens = Lexer::new(&policy.text).flatten();
+    match tokens.find(|(_, token, _)| matches!(token, Token::Normal(NormalToken::Import))) {
+        None => Ok(()),
+        Some((offset, ..)) => Err(Diagnostic::error("`import` is not supported in a policy yet")
+            .at(&LineIndex::new(&policy.path, &policy.text).position(offset))
+            .hint("write the value or function into this file")),
+    }
+}
+
+fn explain(error: Error, mut files: Files, policy: &TextFile) -> Diagnostic {
+    let reports = error.into_diagnostics(&mut files);
+    let is_in_policy = |file| std::path::Path::new(files.name(file)).ends_with(&*policy.path);
+    let label =
+        reports.iter().flat_map(|report| &report.labels).find(|label| is_in_policy(label.file_id));
+    let cause = reports
+        .first()
+        .map_or("", |report| &report.message)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    let problem = Diagnostic::error(format!("this policy is broken: {cause}"));
+    match label {
+        Some(label) => problem.at(&LineIndex::new(&policy.path, &policy.text).position(label.range.start)).hint(
+            match cause.starts_with("missing field") {
+                true => "a rule sees objects of every kind; test with `std.record.has_field`, or use `match`",
+                false => "until it is mended, it holds every application that it fails on",
+            },
+        ),
+        None => problem.hint(SHAPE),
+    }
+}
