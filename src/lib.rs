@@ -1,11 +1,31 @@
-pub mod ampl;
-pub mod diagnostic;
-pub mod fleet;
-pub mod metric;
-pub mod oam;
+//! Stowage: a GitOps reconciler that also decides how large workloads are and where they run.
+//!
+//! Modules import only from the layers below their own. `docs/architecture.md` has the map.
+
+// Entry
+pub mod cli;
+pub mod sandbox;
+
+// Loop
+pub mod reconcile;
+
+// Edges
+pub mod cluster;
+pub mod git;
+pub mod tools;
+
+// Decision
 pub mod plan;
 pub mod policy;
+
+// Languages
+pub mod ampl;
+pub mod metric;
+pub mod oam;
 pub mod render;
 pub mod repo;
 pub mod solver;
-pub mod tools;
+
+// Ground
+pub mod diagnostic;
+pub mod fleet;

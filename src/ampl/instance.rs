@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Number;
+
 use super::MetricValues;
 use super::evaluate::{Scope, Value};
 use super::syntax::{Attributes, Expression, Relation, Statement, StatementKind};
@@ -38,27 +40,29 @@ impl Instance {
         self.objectives.iter().map(|objective| objective.item.clone()).collect()
     }
 
-    pub fn variable_values(&self, values: &[f64]) -> impl Iterator<Item = (String, f64)> {
+    pub fn variable_values(&self, values: &[f64]) -> impl Iterator<Item = (String, Number)> {
         self.variables
             .iter()
             .zip(values)
             .map(|(variable, value)| (variable.name.clone(), without_noise(*value)))
     }
 
-    pub fn objective_values(&self, values: &[f64]) -> impl Iterator<Item = (String, f64)> {
+    pub fn objective_values(&self, values: &[f64]) -> impl Iterator<Item = (String, Number)> {
         self.objectives.iter().map(|Named { name, item: (_, goal), .. }| {
             (name.clone(), without_noise(goal.evaluate(values)))
         })
     }
 }
 
-/// Eight significant digits, which is what the solver's tolerances leave.
-fn without_noise(value: f64) -> f64 {
-    match value {
+/// Eight significant digits, which is what the solver's tolerances leave; and `3`, not `3.0`.
+fn without_noise(value: f64) -> Number {
+    let value = match value {
         _ if value.abs() < 1e-9 => 0.0,
         _ if value.fract() == 0.0 => value,
         _ => format!("{value:.7e}").parse().unwrap_or(value),
-    }
+    };
+    let is_whole = value.fract() == 0.0 && value.abs() < 1e15;
+    Number::from_f64(value).filter(|_| !is_whole).unwrap_or_else(|| (value as i64).into())
 }
 
 pub fn build(

@@ -10,12 +10,12 @@ mod lexer;
 mod parser;
 mod syntax;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use instance::{Instance, Named};
 
 use self::syntax::{Statement, StatementKind};
-use crate::diagnostic::{Diagnostic, Position};
+use crate::diagnostic::{Diagnostic, Position, did_you_mean};
 use crate::fleet::MetricName;
 use crate::repo::{TextFile, extension};
 
@@ -66,6 +66,22 @@ impl Model {
         let statements = self.statements.iter().filter(move |statement| wanted(&statement.kind));
         statements.map(|statement| (statement.name.as_str(), &statement.position))
     }
+}
+
+/// Warns of each value that no model reads, which is most likely misspelt.
+pub fn unused_values<'a>(
+    values: &MetricValues,
+    models: impl IntoIterator<Item = &'a Model>,
+) -> Vec<Diagnostic> {
+    let read: BTreeSet<&str> =
+        models.into_iter().flat_map(Model::metrics).map(|(name, _)| name).collect();
+    let unused = values.keys().filter(|name| !read.contains(name.as_str()));
+    unused
+        .map(|name| {
+            Diagnostic::warning(format!("no model reads `{name}`"))
+                .hint(did_you_mean(name.as_str(), read.iter().copied()))
+        })
+        .collect()
 }
 
 #[cfg(test)]

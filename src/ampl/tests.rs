@@ -15,7 +15,13 @@ fn solve(text: &str) -> (Status, Vec<f64>) {
     let instance =
         model.instantiate(&MetricValues::from([(MetricName::new("load"), 130.0)]), &mut Vec::new());
     let solution = instance.program().solve(&instance.goals());
-    (solution.status, instance.variable_values(&solution.values).map(|(_, value)| value).collect())
+    (
+        solution.status,
+        instance
+            .variable_values(&solution.values)
+            .map(|(_, value)| value.as_f64().unwrap())
+            .collect(),
+    )
 }
 
 #[test]

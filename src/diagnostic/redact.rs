@@ -1,12 +1,12 @@
 //! Keeps the values of Secrets out of everything that Stowage prints or commits.
+//!
+//! Stowage's own messages quote no values. This is for objects, and for what others say of them.
 
 use std::collections::BTreeSet;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
-
-use super::Diagnostic;
 
 pub const HIDDEN: &str = "(hidden)";
 
@@ -62,10 +62,6 @@ impl Redactor {
             true
         });
         shown
-    }
-
-    pub fn diagnostic(&self, diagnostic: &Diagnostic) -> Diagnostic {
-        Diagnostic { message: self.text(&diagnostic.message), ..diagnostic.clone() }
     }
 
     /// A copy of `object` that is safe to show. A Secret keeps its keys.

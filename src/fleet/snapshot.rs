@@ -91,6 +91,7 @@ const NODE: &[&str] = &[
     "spec.taints.effect",
     "spec.unschedulable",
     "status.allocatable",
+    "status.capacity",
 ];
 const POD: &[&str] = &[
     "metadata.deletionTimestamp",

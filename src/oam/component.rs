@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::catalogue::Category;
 use super::{Header, components, hints, traits};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::fleet::{ClusterName, ComponentName, Object, json};
+use crate::fleet::{Address, ClusterName, ComponentName, Object, json};
 use crate::repo::{Decoder, Located, Manifest, Node};
 
 pub const COMPONENT_LABEL: &str = "app.oam.dev/component";
@@ -23,6 +23,12 @@ pub struct Component {
     /// Components of the same application that must be healthy before this one changes.
     pub depends_on: Vec<ComponentName>,
     pub manifests: Vec<Manifest>,
+}
+
+impl Component {
+    pub fn address_of(&self, manifest: &Manifest) -> Address {
+        (self.cluster.clone(), manifest.object.key())
+    }
 }
 
 #[derive(Deserialize)]

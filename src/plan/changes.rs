@@ -43,14 +43,11 @@ impl std::fmt::Display for Action {
 pub fn changes_from_snapshot(plan: &Plan, fleet: &Fleet) -> Vec<Change> {
     let running = |(cluster, key): &Address| fleet.get(cluster)?.workloads.get(key);
     let mut changes = Vec::new();
-    for application in
-        plan.applications.values().filter(|application| application.refusal.is_none())
-    {
+    for (_, application) in plan.accepted() {
         let objects = || {
-            let components = application.components.iter();
-            components.flat_map(|c| {
-                c.manifests.iter().map(|m| ((c.cluster.clone(), m.object.key()), &m.object))
-            })
+            application
+                .manifests()
+                .map(|(component, manifest)| (component.address_of(manifest), &manifest.object))
         };
         let is_new = objects().all(|(address, _)| running(&address).is_none());
         for (address, object) in objects() {

@@ -10,6 +10,7 @@ mod size;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use serde_json::Number;
 
 pub use changes::{Action, Change, changes_from_snapshot};
 pub use check::{CheckedPlan, Violation, check};
@@ -20,7 +21,7 @@ use crate::fleet::{
     Address, AppName, ClusterName, ComponentName, Fleet, NodeName, ObjectKey, Price,
 };
 use crate::render::{Application, Component};
-use crate::solver::Status;
+use crate::repo::Manifest;
 
 pub struct PlanInput<'a> {
     /// Valid ones only. The pods of any other application stay where they are, like anyone else's.
@@ -43,8 +44,8 @@ pub struct Plan {
 pub struct ApplicationPlan {
     /// Why it must not be applied, if so.
     pub refusal: Option<Refusal>,
-    pub variables: BTreeMap<String, f64>,
-    pub objectives: BTreeMap<String, f64>,
+    pub variables: BTreeMap<String, Number>,
+    pub objectives: BTreeMap<String, Number>,
     pub problems: Vec<Diagnostic>,
     /// The objects to apply, with their sizes set.
     pub components: Vec<Component>,
@@ -97,24 +98,30 @@ pub fn plan(input: &PlanInput) -> Plan {
 }
 
 impl Plan {
-    pub fn status(&self) -> Status {
-        let any = |refusal| self.applications.values().any(|plan| plan.refusal == Some(refusal));
-        if any(Refusal::Unplaced { proven: true }) {
-            Status::Infeasible
-        } else if any(Refusal::Unplaced { proven: false }) {
-            Status::Unknown
-        } else if self.cost.unpriced.is_empty()
-            && self.cost.hourly == self.cost.bound
-            && !any(Refusal::Invalid)
-        {
-            Status::Optimal
-        } else {
-            Status::Feasible
-        }
+    /// The applications that may be applied.
+    pub fn accepted(&self) -> impl Iterator<Item = (&AppName, &ApplicationPlan)> {
+        self.applications.iter().filter(|(_, application)| application.refusal.is_none())
+    }
+}
+
+impl Placement {
+    /// Such as "2 on a, 1 on b".
+    pub fn describe_nodes(&self) -> String {
+        let placed = self.nodes.iter().map(|(node, pods)| format!("{pods} on {node}"));
+        placed
+            .chain((self.pending > 0).then(|| format!("{} without room", self.pending)))
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
 impl ApplicationPlan {
+    pub fn manifests(&self) -> impl Iterator<Item = (&Component, &Manifest)> {
+        self.components.iter().flat_map(|component| {
+            component.manifests.iter().map(move |manifest| (component, manifest))
+        })
+    }
+
     fn refuse(&mut self, refusal: Refusal, problem: Diagnostic) {
         self.refusal = Some(refusal);
         self.problems.push(problem);

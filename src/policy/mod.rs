@@ -23,8 +23,17 @@ pub type Response = Result<Vec<Vec<String>>, Failure>;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub problem: Diagnostic,
-    /// It ran out of time or memory. Looking for the object at fault would do so many times over.
-    pub exhausted: bool,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// A mistake in the policy, which may show only for some objects.
+    Rule,
+    /// Out of time or memory. Looking for the object at fault would cost that many times over.
+    Limit,
+    /// The evaluator could not be started, which says nothing about the policy.
+    Machine,
 }
 
 /// The problems of each application, given as its manifests. A rule that cannot be evaluated for
@@ -66,7 +75,9 @@ impl<E: Fn(&Request) -> Response> Court<'_, E> {
                 };
                 applications.iter().map(refusals).collect()
             }
-            Err(failure) if applications.len() > 1 && !failure.exhausted && self.loads() => {
+            Err(failure)
+                if applications.len() > 1 && failure.cause == Cause::Rule && self.loads() =>
+            {
                 let (left, right) = applications.split_at(applications.len() / 2);
                 [self.hear(left), self.hear(right)].concat()
             }

@@ -14,6 +14,7 @@ pub use binding::{Binding, Dimension, Sizing};
 pub use scopes::Scopes;
 
 use self::companions::Companions;
+use crate::ampl::{MetricValues, unused_values};
 use crate::diagnostic::{Diagnostic, Position, has_errors};
 use crate::fleet::{
     Address, AppName, ClusterName, ComponentName, Object, RevisionId, Workload, pod_template_path,
@@ -62,6 +63,17 @@ impl Revision {
         !has_errors(&self.problems) && self.applications.values().all(Application::is_valid)
     }
 
+    /// What concerns no single application, when planning with these metric values.
+    pub fn general_problems(&self, metrics: &MetricValues) -> Vec<Diagnostic> {
+        let models = self
+            .applications
+            .values()
+            .filter_map(|application| Some(&application.sizing.as_ref()?.model));
+        // The model of a broken application may be just the one that reads them.
+        let unused = self.is_complete().then(|| unused_values(metrics, models));
+        self.problems.iter().cloned().chain(unused.into_iter().flatten()).collect()
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.applications.values().flat_map(Application::manifests).map(|manifest| &manifest.object)
     }
@@ -100,10 +112,7 @@ impl Application {
 
     pub fn addressed(&self) -> impl Iterator<Item = (Address, &Manifest)> {
         self.components.iter().flat_map(|component| {
-            component
-                .manifests
-                .iter()
-                .map(|manifest| ((component.cluster.clone(), manifest.object.key()), manifest))
+            component.manifests.iter().map(|manifest| (component.address_of(manifest), manifest))
         })
     }
 

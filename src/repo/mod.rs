@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use config::{Config, PruneOptIns};
 pub use decode::{Decoder, Located};
 pub use load::load;
-pub use manifest::{Manifest, tidy};
+pub use manifest::{LAST_APPLIED, Manifest, tidy};
 pub use node::{Content, Node};
 pub use path::{extension, folder_of, resolve};
 pub use snapshot::SnapshotFile;

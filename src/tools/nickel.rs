@@ -1,49 +1,52 @@
 //! Evaluates Nickel policies.
 
-use std::io::Cursor;
-
-use nickel_lang_core::cache::InputFormat;
 use nickel_lang_core::error::{Error, IntoDiagnostics};
 use nickel_lang_core::eval::cache::CacheImpl;
+use nickel_lang_core::eval::value::NickelValue;
 use nickel_lang_core::files::Files;
 use nickel_lang_core::parser::lexer::{Lexer, NormalToken, Token};
 use nickel_lang_core::program::{Program, ProgramBuilder};
 use serde::Deserialize;
 
-use super::worker;
+use super::worker::{self, WorkerError};
 use crate::diagnostic::{Diagnostic, LineIndex};
-use crate::policy::{Failure, Request, Response};
+use crate::policy::{Cause, Failure, Request, Response};
 use crate::repo::TextFile;
 
 /// The hidden subcommand under which the binary calls `serve`.
 pub const SUBCOMMAND: &str = "evaluate-policy";
 
-/// Merged with the policy and with the subjects.
+/// Merged with the policy. The subjects come as a value, so that no text of theirs is read as code.
 const DRIVER: &str =
-    "{ deny, stowage_subjects, stowage_messages = std.array.map deny stowage_subjects }";
+    "{ deny, stowage_messages = std.array.map deny (std.deserialize 'Json stowage_subjects) }";
 const SHAPE: &str = "a policy is `{ deny = fun { object, .. } => [\"message\"] }`, with `[]` for an object that may pass";
 
 pub fn evaluate(request: &Request) -> Response {
     worker::call(SUBCOMMAND, request).unwrap_or_else(|why| {
-        let problem = Diagnostic::error(format!("this policy gave no verdict: {why}"))
-            .hint("look for a function that never returns");
-        Err(Failure { problem, exhausted: true })
+        let problem = Diagnostic::error(format!("this policy gave no verdict: {why}"));
+        Err(match why {
+            WorkerError::Exhausted => Failure {
+                problem: problem.hint("look for a function that never returns"),
+                cause: Cause::Limit,
+            },
+            WorkerError::Io(_) => Failure { problem, cause: Cause::Machine },
+        })
     })
 }
 
 pub fn serve() -> std::io::Result<()> {
     worker::serve(|request: Request| -> Response {
-        run(&request).map_err(|problem| Failure { problem, exhausted: false })
+        run(&request).map_err(|problem| Failure { problem, cause: Cause::Rule })
     })
 }
 
 fn run(Request { policy, subjects }: &Request) -> Result<Vec<Vec<String>>, Diagnostic> {
     refuse_imports(policy)?;
-    let input = serde_json::json!({"stowage_subjects": subjects}).to_string();
+    let input = NickelValue::string_posless(serde_json::json!(subjects).to_string());
     let mut program: Program<CacheImpl> = ProgramBuilder::new()
         .add_source_string(policy.text.clone(), &*policy.path)
         .add_source_string(DRIVER.to_owned(), "driver")
-        .add_source_with_format(Cursor::new(input), "subjects", InputFormat::Json)
+        .extend_initial_env(vec![("stowage_subjects".into(), input)])
         .build()
         .map_err(|why| Diagnostic::error(format!("this policy cannot be loaded: {why}")))?;
     let messages = program

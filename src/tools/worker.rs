@@ -18,7 +18,7 @@ const REQUEST_BYTES_PER_EXTRA_SECOND: u64 = 100_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
-    #[error("it ran past its limit of {SECONDS} seconds or {MEMORY_GIB} GiB")]
+    #[error("it crashed, or ran past its limit of {SECONDS} seconds or {MEMORY_GIB} GiB")]
     Exhausted,
     #[error("its worker could not be run: {0}")]
     Io(#[from] std::io::Error),

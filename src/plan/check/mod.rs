@@ -12,6 +12,7 @@ use super::{ApplicationPlan, Placement, Plan, PlanInput};
 use crate::fleet::{
     Address, AppName, ClusterName, Node, NodeName, Pod, Price, Replicas, Resources, Workload,
 };
+use crate::repo::Manifest;
 
 #[derive(Clone, Debug)]
 pub struct CheckedPlan(Plan);
@@ -37,9 +38,7 @@ pub fn check(input: &PlanInput, plan: Plan) -> Result<CheckedPlan, Vec<Violation
         }
     }
     let mut placed = Vec::new();
-    for (name, application) in
-        plan.applications.iter().filter(|(_, application)| application.refusal.is_none())
-    {
+    for (name, application) in plan.accepted() {
         placed.extend(audit.match_workloads(name, application));
     }
     for (placement, workload) in &placed {
@@ -93,17 +92,15 @@ impl<'a> Audit<'a> {
         application: &'p ApplicationPlan,
     ) -> Vec<(&'p Placement, Workload)> {
         let mut unplaced = BTreeMap::new();
-        for component in &application.components {
-            for object in component.manifests.iter().map(|manifest| &manifest.object) {
-                let workload = Workload::from_object(object);
-                self.require(workload.is_ok(), || format!("{} cannot be read", object.key()));
-                unplaced.extend(
-                    workload
-                        .ok()
-                        .flatten()
-                        .map(|workload| ((&component.cluster, object.key()), workload)),
-                );
-            }
+        for (component, Manifest { object, .. }) in application.manifests() {
+            let workload = Workload::from_object(object);
+            self.require(workload.is_ok(), || format!("{} cannot be read", object.key()));
+            unplaced.extend(
+                workload
+                    .ok()
+                    .flatten()
+                    .map(|workload| ((&component.cluster, object.key()), workload)),
+            );
         }
         let pair = |placement: &'p Placement| {
             Some((placement, unplaced.remove(&(&placement.cluster, placement.workload.clone()))?))

@@ -10,6 +10,8 @@ use crate::fleet::{
     Address, AppName, ClusterName, ComponentName, PodShape, Replicas, Rules, Workload,
 };
 use crate::plan::{ApplicationPlan, PlanInput, Refusal};
+use crate::render::Component;
+use crate::repo::Manifest;
 
 pub struct Request {
     pub application: AppName,
@@ -99,33 +101,24 @@ pub fn gather<'a>(
 }
 
 fn workloads(plan: &mut ApplicationPlan) -> Option<Vec<Wanted>> {
-    let mut all = Vec::new();
-    for (component, manifest) in plan
-        .components
-        .iter()
-        .flat_map(|component| component.manifests.iter().map(move |m| (component, m)))
-    {
-        let (address, position) =
-            ((component.cluster.clone(), manifest.object.key()), manifest.position.clone());
+    let read = |(component, manifest): (&Component, &Manifest)| {
+        let (address, position) = (component.address_of(manifest), manifest.position.clone());
         match Workload::from_object(&manifest.object) {
-            Ok(workload) => all.extend(workload.map(|workload| Wanted {
+            Ok(workload) => Some(Ok(Wanted {
                 component: component.name.clone(),
                 address,
                 position,
-                workload,
+                workload: workload?,
             })),
-            Err(why) => {
-                plan.refusal = Some(Refusal::Invalid);
-                let problem = Diagnostic::error(format!("{} as sized: {why}", address.1));
-                plan.problems.push(
-                    problem
-                        .at(&position)
-                        .hint("lower the upper bounds of the variables that size it"),
-                );
-            }
+            Err(why) => Some(Err(Diagnostic::error(format!("{} as sized: {why}", address.1))
+                .at(&position)
+                .hint("lower the upper bounds of the variables that size it"))),
         }
-    }
-    plan.refusal.is_none().then_some(all)
+    };
+    let all: Result<Vec<Wanted>, Diagnostic> = plan.manifests().filter_map(read).collect();
+    all.map_err(|problem| plan.refuse(Refusal::Invalid, problem))
+        .ok()
+        .filter(|_| plan.refusal.is_none())
 }
 
 struct Reader<'a, 'b> {

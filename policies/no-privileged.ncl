@@ -1,0 +1,12 @@
+# A privileged container can take over its node.
+{
+  deny = fun { containers, .. } =>
+    containers
+    |> std.array.filter (
+      match {
+        { securityContext = { privileged = true, .. }, .. } => true,
+        _ => false,
+      }
+    )
+    |> std.array.map (fun container => "the container `%{container.name}` is privileged"),
+}

@@ -1,0 +1,270 @@
+//! Commands and flags. The comments here are the help text.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::ampl::MetricValues;
+use crate::cluster::Connection;
+use crate::fleet::{InstanceName, MetricName};
+use crate::git::Credentials;
+
+/// A GitOps reconciler that also decides how large workloads are and where they run
+#[derive(Parser)]
+#[command(name = "stowage", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// The form of the result
+    #[arg(short, long, global = true, default_value = "text", help_heading = "Output")]
+    pub output: Format,
+    /// The form of log lines
+    #[arg(long, global = true, default_value = "text", help_heading = "Output")]
+    pub log_format: LogFormat,
+    /// error, warn, info or debug
+    #[arg(
+        long,
+        global = true,
+        default_value = "info",
+        value_name = "LEVEL",
+        help_heading = "Output"
+    )]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a new repository
+    Init(Init),
+    /// Report every mistake in a folder or file
+    Check(Check),
+    /// Print the objects as written, with no cluster and no optimisation
+    Render(Render),
+    /// Size and place a working tree, against its snapshot or the cluster; writes nothing
+    Plan(Plan),
+    /// Show what a pass would change in the cluster
+    Diff(Diff),
+    /// Solve a model by itself
+    Solve(Solve),
+    /// Reconcile a cluster with a Git repository
+    Run(Box<Run>),
+    /// Read the status branch
+    Status(Status),
+    /// Allow pruning again after the repository's URL or path has changed
+    Confirm(ClusterFlags),
+    /// Start a throwaway control plane, in which no container runs
+    Sandbox(Sandbox),
+    #[command(name = crate::tools::nickel::SUBCOMMAND, hide = true)]
+    EvaluatePolicy,
+}
+
+#[derive(Args)]
+pub struct Init {
+    /// The folder to write into
+    #[arg(default_value = ".")]
+    pub dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// A folder, or one file
+    #[arg(default_value = ".", value_parser = existing_path)]
+    pub path: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Render {
+    /// A folder, or one file
+    #[arg(default_value = ".", value_parser = existing_path)]
+    pub path: PathBuf,
+    /// Print the values of Secrets instead of hiding them
+    #[arg(long)]
+    pub show_secrets: bool,
+}
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    pub tree: Diff,
+    /// Plan against the cluster even though there is a snapshot/ folder
+    #[arg(long)]
+    pub live: bool,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// The working tree
+    #[arg(default_value = ".", value_parser = existing_path)]
+    pub dir: PathBuf,
+    #[command(flatten)]
+    pub metrics: MetricFlags,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+}
+
+#[derive(Args)]
+pub struct Solve {
+    /// An AMPL file
+    #[arg(value_parser = existing_path)]
+    pub model: PathBuf,
+    /// The value of a param that the model leaves open; repeatable
+    #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub values: Vec<(MetricName, f64)>,
+}
+
+#[derive(Args)]
+pub struct Run {
+    /// A local path, or an HTTPS or SSH URL
+    #[arg(long, value_name = "URL")]
+    pub repo: String,
+    /// A branch, a tag or a full commit id
+    #[arg(long = "ref", default_value = "main", value_name = "REF")]
+    pub reference: String,
+    /// The folder of the repository to deploy
+    #[arg(long, default_value = ".", value_parser = inner_path)]
+    pub path: String,
+    /// How often to fetch, and to pass over everything
+    #[arg(long, default_value = "30s", value_parser = positive_duration)]
+    pub interval: Duration,
+    /// End when every application is applied or held
+    #[arg(long)]
+    pub once: bool,
+    /// With --once, also wait until they are healthy
+    #[arg(long, requires = "once")]
+    pub wait: bool,
+    /// With --once, how long to wait at most
+    #[arg(long, default_value = "5m", value_parser = positive_duration)]
+    pub timeout: Duration,
+    /// An Ed25519 SSH key for status commits; without it, one is made and kept in a Secret
+    #[arg(long, value_name = "FILE", value_parser = existing_path)]
+    pub signing_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub metrics: MetricFlags,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+    #[command(flatten)]
+    pub git: GitFlags,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// A local path, or an HTTPS or SSH URL; a clone is asked for its origin
+    #[arg(long, default_value = ".", value_name = "URL")]
+    pub repo: String,
+    /// The reconciler's name
+    #[arg(long, default_value = "default")]
+    pub name: InstanceName,
+    #[command(flatten)]
+    pub git: GitFlags,
+}
+
+#[derive(Args)]
+pub struct Sandbox {
+    /// The file to take the nodes from
+    #[arg(long, default_value = "snapshot/local.json", value_name = "FILE", value_parser = existing_path)]
+    pub snapshot: PathBuf,
+    /// Where the control plane's programs are, if not on PATH or in ~/.cache/stowage/tools/bin
+    #[arg(long, env = "STOWAGE_TOOLS", value_name = "DIR")]
+    pub tools: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct MetricFlags {
+    /// The value of a metric; repeatable
+    #[arg(long = "metric", value_name = "NAME=VALUE", value_parser = assignment)]
+    values: Vec<(MetricName, f64)>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster")]
+pub struct ClusterFlags {
+    /// The reconciler's name; each has its own objects and status branch
+    #[arg(long, default_value = "default")]
+    pub name: InstanceName,
+    /// Instead of KUBECONFIG, ~/.kube/config or the pod's own cluster
+    #[arg(long, value_name = "FILE", value_parser = existing_path)]
+    kubeconfig: Option<PathBuf>,
+    /// Instead of the kubeconfig's current context
+    #[arg(long)]
+    context: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Git access")]
+pub struct GitFlags {
+    /// A file with the HTTPS token or password; STOWAGE_GIT_TOKEN works too
+    #[arg(long, value_name = "FILE", value_parser = existing_path)]
+    token_file: Option<PathBuf>,
+    /// The user that goes with the token, for forges that ask for one
+    #[arg(long, env = "STOWAGE_GIT_USER", value_name = "USER")]
+    git_user: Option<String>,
+    /// A private SSH key, instead of the agent and the usual keys in ~/.ssh
+    #[arg(long, value_name = "FILE", value_parser = existing_path)]
+    ssh_key: Option<PathBuf>,
+}
+
+impl MetricFlags {
+    pub fn values(&self) -> MetricValues {
+        self.values.iter().cloned().collect()
+    }
+}
+
+impl ClusterFlags {
+    pub fn connection(&self) -> Connection {
+        Connection { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+    }
+}
+
+impl GitFlags {
+    pub fn credentials(self) -> Credentials {
+        // Not a flag, since other users of a machine can read a process's arguments.
+        let token = std::env::var("STOWAGE_GIT_TOKEN").ok().filter(|token| !token.is_empty());
+        Credentials {
+            user: self.git_user,
+            token,
+            token_file: self.token_file,
+            ssh_key: self.ssh_key,
+        }
+    }
+}
+
+fn existing_path(text: &str) -> Result<PathBuf, String> {
+    std::fs::metadata(text).map(|_| text.into()).map_err(|why| why.to_string())
+}
+
+fn inner_path(text: &str) -> Result<String, &'static str> {
+    crate::repo::resolve("", text).ok_or("it must stay inside the repository")
+}
+
+fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+    let range = Duration::from_millis(1)..=Duration::from_hours(24 * 365);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|duration| range.contains(duration))
+        .ok_or("write a time such as 30s or 5m")
+}
+
+fn assignment(text: &str) -> Result<(MetricName, f64), &'static str> {
+    let (name, value) = text
+        .split_once('=')
+        .filter(|(name, _)| !name.trim().is_empty())
+        .ok_or("write NAME=VALUE")?;
+    let value = value.trim().parse().ok().filter(|value: &f64| value.is_finite());
+    Ok((
+        MetricName::new(name.trim()),
+        value.ok_or("the value must be a number such as 120 or 0.5")?,
+    ))
+}

@@ -1,0 +1,89 @@
+//! The command line. Results go to standard output, and everything else to standard error.
+
+mod args;
+mod init;
+mod inspect;
+mod operate;
+mod output;
+mod text;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use self::args::{Cli, Command, LogFormat};
+use self::output::Output;
+use crate::diagnostic::Diagnostic;
+use crate::tools::nickel;
+
+/// Whether the command found everything in order. Its result is printed either way.
+type Success = bool;
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging(&cli);
+    let output = Output { format: cli.output };
+    match execute(cli.command, &output) {
+        Ok(true) => return ExitCode::SUCCESS,
+        Ok(false) => {}
+        Err(error) if cli.log_format == LogFormat::Json => tracing::error!("{error:#}"),
+        Err(error) => output.note(Diagnostic::error(format!("{error:#}"))),
+    }
+    ExitCode::FAILURE
+}
+
+fn execute(command: Command, output: &Output) -> Result<Success> {
+    match command {
+        Command::Check(args) => inspect::check(&args, output),
+        Command::Render(args) => inspect::render(&args, output),
+        Command::Plan(args) => block_on(inspect::plan(&args, output)),
+        Command::Diff(args) => block_on(inspect::diff(&args, output)),
+        Command::Solve(args) => inspect::solve(&args, output),
+        Command::Run(args) => block_on(operate::run(*args, output)),
+        Command::Status(args) => operate::status(args, output),
+        Command::Confirm(args) => block_on(operate::confirm(&args, output)),
+        Command::Sandbox(args) => block_on(operate::sandbox(&args, output)),
+        Command::Init(args) => init::init(&args.dir, output),
+        Command::EvaluatePolicy => Ok(nickel::serve().map(|()| true)?),
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<Success>>) -> Result<Success> {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A fetch that hangs must not keep the process from ending.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(2));
+    result
+}
+
+/// Runs `work` until it ends, or gives `None` when the process is asked to stop.
+async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        biased;
+        _ = interrupt.recv() => Ok(None),
+        _ = terminate.recv() => Ok(None),
+        result = work => result.map(Some),
+    }
+}
+
+fn start_logging(cli: &Cli) {
+    // Only Stowage's own events: the Kubernetes client logs whole responses, Secrets included.
+    let own = Targets::new().with_target("stowage", cli.log_level);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let lines = match cli.log_format {
+        LogFormat::Text => {
+            lines.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr())).boxed()
+        }
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines.with_filter(own)).init();
+}

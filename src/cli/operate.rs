@@ -1,0 +1,126 @@
+//! The commands that run, or deal with, a reconciler and its cluster.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::json;
+
+use super::args::{self, ClusterFlags, GitFlags, Run, Status};
+use super::output::Output;
+use super::{Success, text, until_stopped};
+use crate::cluster::Cluster;
+use crate::diagnostic::count;
+use crate::git::{Location, SigningKey, Source};
+use crate::reconcile::{Once, Publisher, Reconciler, Settings, StatusReport, status_branch};
+use crate::sandbox::Sandbox;
+
+pub async fn run(args: Run, output: &Output) -> Result<Success> {
+    let branch = args.reference.trim_start_matches("refs/heads/");
+    ensure!(
+        branch != status_branch(&args.cluster.name),
+        "--ref cannot be the status branch, which Stowage writes"
+    );
+    let source = Arc::new(open(&args.repo, args.git)?);
+    let work = async {
+        let cluster = connect(&args.cluster).await?;
+        let key = signing_key(args.signing_key.as_deref(), &cluster).await?;
+        tracing::info!(repository = %source.location(), "ref" = %args.reference, signer = %key.allowed_signer()?, "starting");
+        let publisher = Publisher::new(Arc::clone(&source), &cluster.instance, key);
+        let settings =
+            Settings { reference: args.reference, path: args.path, metrics: args.metrics.values() };
+        let reconciler = Reconciler::new(Arc::clone(&source), cluster, settings).await?;
+        if !args.once {
+            return reconciler.forever(publisher, args.interval).await.map(|()| true);
+        }
+        let (status, is_done) = reconciler
+            .once(&publisher, &Once { wait_for_health: args.wait, timeout: args.timeout })
+            .await?;
+        output.result(&status, || text::status(&status))?;
+        Ok(is_done && status.is_success())
+    };
+    // Being stopped is how a reconciler ends, but leaves a single run unfinished.
+    Ok(until_stopped(work).await?.unwrap_or(!args.once))
+}
+
+pub fn status(args: Status, output: &Output) -> Result<Success> {
+    let mut source = open(&args.repo, args.git)?;
+    let mut found = StatusReport::read(&source, &args.name)?;
+    if let Some(origin) = source.origin().filter(|_| found.is_none()) {
+        source = origin;
+        found = StatusReport::read(&source, &args.name)?;
+    }
+    let (commit, status) = found.with_context(|| {
+        format!(
+            "{} has no branch {}; it appears after the first pass of `stowage run`",
+            source.location(),
+            status_branch(&args.name)
+        )
+    })?;
+    output.problems(status.all_problems());
+    // Dates after the year 9999 cannot be written out.
+    let time =
+        UNIX_EPOCH + Duration::from_secs(commit.time.clamp(0, 253_402_300_799).cast_unsigned());
+    output.result(&status, || {
+        let cost = status.observed_hourly_cost;
+        let written = humantime::format_rfc3339_seconds(time);
+        format!("{}Cost: {cost} an hour, on the nodes that the scheduler chose\nLast change: {written}\n", text::status(&status))
+    })?;
+    Ok(status.is_success())
+}
+
+pub async fn confirm(args: &ClusterFlags, output: &Output) -> Result<Success> {
+    let cluster = connect(args).await?;
+    let mut inventory = cluster.load_inventory().await?;
+    let change = inventory.previous_source.take().zip(inventory.source.clone());
+    if change.is_some() {
+        cluster.save_inventory(&mut inventory).await?;
+    }
+    output.result(&json!({"confirmed": change.is_some(), "source": inventory.source}), || match &change {
+        Some((previous, source)) => format!("Confirmed: {source} replaces {previous}.\nThe next pass prunes what is not in it.\n"),
+        None => format!("Nothing waits for confirmation under the name `{}`.\n", args.name),
+    })?;
+    Ok(true)
+}
+
+pub async fn sandbox(args: &args::Sandbox, output: &Output) -> Result<Success> {
+    let work = async {
+        let sandbox = Sandbox::start(&args.snapshot, args.tools.as_deref()).await?;
+        let kubeconfig = sandbox.kubeconfig();
+        output.note(format_args!(
+            "The sandbox is ready, with {}. Ctrl-C ends it and deletes its data.\n\
+             No container runs here: the scheduler is real, but pods are only marked ready.\n\
+             In another terminal: export KUBECONFIG={}",
+            count(sandbox.nodes(), "node"),
+            kubeconfig.display()
+        ));
+        output
+            .result(&json!({"kubeconfig": kubeconfig}), || format!("{}\n", kubeconfig.display()))?;
+        sandbox.serve().await
+    };
+    until_stopped(work).await.map(|_| true)
+}
+
+fn open(repo: &str, flags: GitFlags) -> Result<Source> {
+    Source::open(Location::parse(repo).map_err(|why| anyhow!(why))?, flags.credentials())
+}
+
+async fn connect(flags: &ClusterFlags) -> Result<Cluster> {
+    Cluster::connect(&flags.connection(), flags.name.clone()).await
+}
+
+async fn signing_key(file: Option<&Path>, cluster: &Cluster) -> Result<SigningKey> {
+    if let Some(file) = file {
+        let key = std::fs::read(file)
+            .map_err(Into::into)
+            .and_then(|text| SigningKey::from_openssh(&text));
+        return key.with_context(|| format!("cannot sign with {}", file.display()));
+    }
+    let generate = || {
+        let key = SigningKey::generate()?;
+        Ok(json!({"identity": key.to_openssh()?, "allowed_signers": key.allowed_signer()? + "\n"}))
+    };
+    let key = cluster.signing_key(generate).await.and_then(|text| SigningKey::from_openssh(&text));
+    key.context("cannot keep a signing key in the cluster")
+}

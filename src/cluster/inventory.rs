@@ -1,0 +1,164 @@
+//! The objects that one reconciler owns. Nothing that is not listed here is ever deleted.
+//!
+//! Stored as gzipped JSON in one ConfigMap, so that every change to it is atomic.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+
+use anyhow::{Context, Result, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Cluster;
+use super::store::system_key;
+use crate::fleet::{Address, AppName, ClusterName, Object, ObjectKey, RevisionId, json};
+
+const FORMAT: &str = "1";
+const CONTENT_KEY: &str = "inventory.json.gz";
+/// A ConfigMap holds 1 MiB.
+const LARGEST_PACKED: usize = 1_040_000;
+const LARGEST_UNPACKED: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub source: Option<SourceId>,
+    /// Set when the source changes. Until `stowage confirm` clears it, nothing is pruned.
+    pub previous_source: Option<SourceId>,
+    /// The last revision at which each application was applied whole.
+    pub revisions: BTreeMap<AppName, RevisionId>,
+    #[serde(with = "as_rows")]
+    pub objects: BTreeMap<Address, InventoryEntry>,
+    /// The ConfigMap's, so that two writers cannot overwrite each other.
+    #[serde(skip)]
+    version: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceId {
+    pub url: String,
+    pub path: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InventoryEntry {
+    pub application: AppName,
+    /// `None` between the intent to create the object and the news that it exists.
+    pub uid: Option<String>,
+}
+
+impl Inventory {
+    /// Two repositories may have been given one name, and each would prune the other's objects.
+    pub fn note_source(&mut self, source: &SourceId) {
+        let replaced = self
+            .source
+            .replace(source.clone())
+            .filter(|known| known != source && !self.objects.is_empty());
+        self.previous_source = replaced.or(self.previous_source.take());
+    }
+
+    fn unpack(stored: &Object) -> Result<Self> {
+        let format = json::text(stored.at(&["data", "format"]));
+        ensure!(
+            format == FORMAT,
+            "it has format `{format}`, and this version of Stowage reads format {FORMAT}"
+        );
+        let packed = BASE64_STANDARD.decode(json::text(stored.at(&["binaryData", CONTENT_KEY])))?;
+        let mut text = Vec::new();
+        GzDecoder::new(packed.as_slice()).take(LARGEST_UNPACKED).read_to_end(&mut text)?;
+        Ok(Self {
+            version: stored.metadata("resourceVersion").map(str::to_owned),
+            ..serde_json::from_slice(&text)?
+        })
+    }
+
+    fn pack(&self) -> Result<String> {
+        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+        packer.write_all(&serde_json::to_vec(self)?)?;
+        let packed = packer.finish()?;
+        ensure!(
+            packed.len() <= LARGEST_PACKED,
+            "{} objects are too many for one --name; split them with --path",
+            self.objects.len()
+        );
+        Ok(BASE64_STANDARD.encode(packed))
+    }
+}
+
+impl std::fmt::Display for SourceId {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} (path {})", self.url, if self.path.is_empty() { "." } else { &self.path })
+    }
+}
+
+impl Cluster {
+    /// One that cannot be read is an error. Starting afresh would forget what there is to prune.
+    pub async fn load_inventory(&self) -> Result<Inventory> {
+        let key = self.inventory_key();
+        let stored = self.get(&key, None).await?;
+        let inventory = stored.as_ref().map(Inventory::unpack).transpose();
+        Ok(inventory
+            .with_context(|| format!("cannot read the inventory in {key}"))?
+            .unwrap_or_default())
+    }
+
+    pub async fn save_inventory(&self, inventory: &mut Inventory) -> Result<()> {
+        let key = self.inventory_key();
+        let stored = Object(json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": key.name, "namespace": key.namespace, "resourceVersion": inventory.version},
+            "data": {"format": FORMAT},
+            "binaryData": {CONTENT_KEY: inventory.pack()?},
+        }));
+        let saved = self
+            .store(&stored)
+            .await
+            .with_context(|| format!("cannot save the inventory in {key}"))?;
+        inventory.version = saved.metadata("resourceVersion").map(str::to_owned);
+        Ok(())
+    }
+
+    fn inventory_key(&self) -> ObjectKey {
+        system_key("ConfigMap", format!("inventory-{}", self.instance))
+    }
+}
+
+/// JSON has no maps with compound keys.
+mod as_rows {
+    use serde::{Deserializer, Serializer};
+
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    struct Row {
+        cluster: ClusterName,
+        #[serde(flatten)]
+        key: ObjectKey,
+        #[serde(flatten)]
+        entry: InventoryEntry,
+    }
+
+    pub fn serialize<S: Serializer>(
+        objects: &BTreeMap<Address, InventoryEntry>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(objects.clone().into_iter().map(|((cluster, key), entry)| Row {
+            cluster,
+            key,
+            entry,
+        }))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<BTreeMap<Address, InventoryEntry>, D::Error> {
+        Ok(Vec::deserialize(deserializer)?
+            .into_iter()
+            .map(|Row { cluster, key, entry }| ((cluster, key), entry))
+            .collect())
+    }
+}

@@ -1,0 +1,104 @@
+//! Discovery: which kinds the server has, and under which paths.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kube::core::ApiResource;
+
+use super::api::limited;
+use super::{Cluster, ClusterError};
+use crate::fleet::GroupKind;
+
+#[derive(Debug, Default)]
+pub struct Kinds {
+    /// Versions in the server's order of preference.
+    served: BTreeMap<GroupKind, Vec<ApiResource>>,
+    cluster_wide: BTreeSet<GroupKind>,
+    /// Groups whose own server did not answer. That a kind of theirs is not listed proves nothing.
+    stale_groups: BTreeSet<String>,
+}
+
+impl Cluster {
+    pub async fn discover(&mut self) -> Result<(), ClusterError> {
+        let core = limited(self.client.list_core_api_versions_aggregated()).await?;
+        let others = limited(self.client.list_api_groups_aggregated()).await?;
+        let mut kinds = Kinds::default();
+        for listed in core.items.into_iter().chain(others.items) {
+            let group = listed.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
+            for served in listed.versions {
+                if served.freshness.as_deref() == Some("Stale") {
+                    kinds.stale_groups.insert(group.clone());
+                }
+                let version = served.version.unwrap_or_default();
+                for resource in served.resources {
+                    let (Some(plural), Some(kind)) =
+                        (resource.resource, resource.response_kind.and_then(|kind| kind.kind))
+                    else {
+                        continue;
+                    };
+                    let key = GroupKind::new(&group, &kind);
+                    kinds.cluster_wide.extend(
+                        (resource.scope.as_deref() == Some("Cluster")).then(|| key.clone()),
+                    );
+                    let api_version = if group.is_empty() {
+                        version.clone()
+                    } else {
+                        format!("{group}/{version}")
+                    };
+                    let resource = ApiResource {
+                        group: group.clone(),
+                        version: version.clone(),
+                        api_version,
+                        kind,
+                        plural,
+                    };
+                    kinds.served.entry(key).or_default().push(resource);
+                }
+            }
+        }
+        if kinds.served.is_empty() {
+            return Err(ClusterError::Unreachable(
+                "it lists no kinds; Kubernetes 1.30 or later is needed".into(),
+            ));
+        }
+        self.kinds = kinds.into();
+        Ok(())
+    }
+}
+
+impl Kinds {
+    pub fn cluster_wide(&self) -> impl Iterator<Item = GroupKind> {
+        self.cluster_wide.iter().cloned()
+    }
+
+    /// The `apiVersion`s under which a kind is served, the preferred one first.
+    pub fn versions(&self, kind: &GroupKind) -> impl Iterator<Item = &str> {
+        self.served.get(kind).into_iter().flatten().map(|resource| resource.api_version.as_str())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &GroupKind> {
+        self.served.keys()
+    }
+
+    /// In the given `apiVersion`, or else the preferred one.
+    pub(super) fn resource(
+        &self,
+        kind: &GroupKind,
+        api_version: Option<&str>,
+    ) -> Result<&ApiResource, ClusterError> {
+        let mut served = self.served.get(kind).into_iter().flatten();
+        served
+            .find(|resource| api_version.is_none_or(|wanted| wanted == resource.api_version))
+            .ok_or_else(|| {
+                if self.stale_groups.contains(&kind.group) {
+                    return ClusterError::Refused {
+                        code: 503,
+                        message: format!("the API group {} is unavailable", kind.group),
+                    };
+                }
+                ClusterError::NotServed {
+                    api_version: api_version.unwrap_or(&kind.group).to_owned(),
+                    kind: kind.kind.clone(),
+                }
+            })
+    }
+}

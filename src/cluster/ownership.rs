@@ -1,0 +1,110 @@
+//! Who owns a live object, and which of its fields.
+//!
+//! The label only finds objects: controllers copy labels onto objects of their own. What proves
+//! ownership is the field manager, which the API server records, or a UID in the inventory.
+
+use serde_json::{Value, json};
+
+use crate::fleet::{InstanceName, Object, json};
+
+pub const OWNER_LABEL: &str = "stowage.dev/owner";
+
+pub(super) fn manager(instance: &str) -> String {
+    format!("stowage/{instance}")
+}
+
+pub fn selector(instance: &InstanceName) -> String {
+    format!("{OWNER_LABEL}={instance}")
+}
+
+fn entries(live: &Object) -> &[Value] {
+    json::items(live.at(&["metadata", "managedFields"]))
+}
+
+fn is_applied_by(entry: &Value, instance: &str) -> bool {
+    entry["operation"] == "Apply" && entry["manager"] == manager(instance)
+}
+
+/// The fields that an instance has applied and still owns.
+pub fn applied_fields<'a>(live: &'a Object, instance: &str) -> Option<&'a Value> {
+    entries(live)
+        .iter()
+        .find(|entry| is_applied_by(entry, instance))
+        .map(|entry| &entry["fieldsV1"])
+}
+
+/// The name of another reconciler that this object belongs to.
+pub fn other_owner<'a>(live: &'a Object, instance: &InstanceName) -> Option<&'a str> {
+    let owner = live.at(&["metadata", "labels", OWNER_LABEL]).as_str()?;
+    (owner != instance.as_str() && applied_fields(live, owner).is_some()).then_some(owner)
+}
+
+/// `wanted` as it is sent: with the owner's label, and without a dip in replicas.
+pub fn prepare(wanted: &Object, live: Option<&Object>, instance: &InstanceName) -> Object {
+    let mut prepared = wanted.clone();
+    prepared.set(&["metadata", "labels", OWNER_LABEL], instance.as_str());
+    // Giving up a field that nobody else owns resets it, here to one replica. So the live count is
+    // sent until an autoscaler takes it. The version keeps a stale count from undoing just that.
+    let owns_count = |live: &&Object| {
+        applied_fields(live, instance.as_str())
+            .is_some_and(|fields| !fields["f:spec"]["f:replicas"].is_null())
+    };
+    if let Some(live) =
+        live.filter(owns_count).filter(|_| wanted.at(&["spec", "replicas"]).is_null())
+    {
+        prepared.set(&["spec", "replicas"], live.at(&["spec", "replicas"]).clone());
+        prepared.set(&["metadata", "resourceVersion"], live.metadata("resourceVersion"));
+    }
+    prepared
+}
+
+/// A patch that hands what kubectl wrote under `spec` to this instance. An apply corrects only the
+/// fields that it states; after this patch it also removes those that were added by hand.
+pub fn claim_manual_edits(live: &Object, instance: &InstanceName) -> Option<Value> {
+    // Most of these kinds' `spec` cannot change, so removing from it would fail for ever.
+    if matches!(
+        live.kind().pair(),
+        ("", "PersistentVolume" | "PersistentVolumeClaim" | "Pod") | ("batch", "Job")
+    ) {
+        return None;
+    }
+    let mut entries = entries(live).to_vec();
+    let own = entries.iter().position(|entry| is_applied_by(entry, instance.as_str()))?;
+    let own_version = entries[own]["apiVersion"].clone();
+    let mut claimed = Vec::new();
+    for entry in &mut entries {
+        let manager = json::text(&entry["manager"]);
+        // Removing the mark of `kubectl rollout restart` would restart the pods once more.
+        let is_manual = manager.starts_with("kubectl") && manager != "kubectl-rollout";
+        if !is_manual || !entry["subresource"].is_null() || entry["apiVersion"] != own_version {
+            continue;
+        }
+        let Some(Value::Object(spec)) = json::existing(entry, &["fieldsV1", "f:spec"]) else {
+            continue;
+        };
+        let (left, taken): (serde_json::Map<_, _>, _) = std::mem::take(spec)
+            .into_iter()
+            .partition(|(field, _)| field == "f:replicas" || field == ".");
+        *spec = left;
+        if spec.is_empty() {
+            json::remove(entry, &["fieldsV1", "f:spec"]);
+        }
+        claimed.extend((!taken.is_empty()).then_some(Value::Object(taken)));
+    }
+    for fields in &claimed {
+        json_patch::merge(json::slot(&mut entries[own], &["fieldsV1", "f:spec"]), fields);
+    }
+    let metadata =
+        json!({"resourceVersion": live.metadata("resourceVersion"), "managedFields": entries});
+    (!claimed.is_empty()).then(|| json!({"metadata": metadata}))
+}
+
+/// An object without what the server changes by itself.
+pub fn content(object: &Object) -> Value {
+    let mut content = object.0.clone();
+    json::remove(&mut content, &["status"]);
+    for field in ["creationTimestamp", "generation", "managedFields", "resourceVersion", "uid"] {
+        json::remove(&mut content, &["metadata", field]);
+    }
+    content
+}

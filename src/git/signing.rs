@@ -1,0 +1,45 @@
+//! Ed25519 SSH signatures, in the form that `git verify-commit` checks.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ssh_key::private::Ed25519Keypair;
+use ssh_key::{Algorithm, HashAlg, LineEnding, PrivateKey};
+
+pub(super) const COMMITTER_EMAIL: &str = "stowage@stowage.invalid";
+
+pub struct SigningKey(PrivateKey);
+
+impl SigningKey {
+    pub fn generate() -> Result<Self> {
+        let mut seed = [0; ed25519_dalek::SECRET_KEY_LENGTH];
+        getrandom::fill(&mut seed).map_err(|why| anyhow!("no randomness for a key: {why}"))?;
+        Ok(Self(Ed25519Keypair::from(ed25519_dalek::SigningKey::from_bytes(&seed)).into()))
+    }
+
+    pub fn from_openssh(text: &[u8]) -> Result<Self> {
+        let key =
+            PrivateKey::from_openssh(text).ok().filter(|key| key.algorithm() == Algorithm::Ed25519);
+        let key = key.context(
+            "it is not an Ed25519 private key; make one with `ssh-keygen -t ed25519 -N ''`",
+        )?;
+        ensure!(!key.is_encrypted(), "it has a passphrase, which a reconciler cannot type");
+        Ok(Self(key))
+    }
+
+    pub fn to_openssh(&self) -> Result<String> {
+        Ok(self.0.to_openssh(LineEnding::LF)?.to_string())
+    }
+
+    /// The line for Git's `gpg.ssh.allowedSignersFile`.
+    pub fn allowed_signer(&self) -> Result<String> {
+        Ok(format!("{COMMITTER_EMAIL} {}", self.0.public_key().to_openssh()?))
+    }
+
+    pub(super) fn sign(&self, commit: &[u8]) -> Result<String> {
+        Ok(self
+            .0
+            .sign("git", HashAlg::Sha512, commit)?
+            .to_pem(LineEnding::LF)?
+            .trim_end()
+            .to_owned())
+    }
+}

@@ -1,0 +1,200 @@
+//! A repository, local or remote, read and written without a checkout.
+//!
+//! A remote one is fetched into a temporary folder that lives as long as the process, so a crash
+//! leaves no lock or half-written pack behind for the next start.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use git2::build::TreeUpdateBuilder;
+use git2::{ErrorCode, FileMode, Oid, Reference, Repository, Signature};
+use tempfile::TempDir;
+
+use super::commit_files::CommitFiles;
+use super::transport::{self, Transport};
+use super::{Credentials, Location, RefWatcher, SigningKey};
+use crate::fleet::RevisionId;
+use crate::repo::{Files, Tree};
+
+pub struct Source {
+    location: Location,
+    credentials: Credentials,
+    git_dir: PathBuf,
+    _cache: Option<TempDir>,
+}
+
+/// The tip of a branch.
+pub struct Commit {
+    pub id: RevisionId,
+    /// Seconds since 1970.
+    pub time: i64,
+}
+
+impl Source {
+    pub fn open(location: Location, credentials: Credentials) -> Result<Self> {
+        transport::limit_waiting();
+        let Location::Local(path) = &location else {
+            let cache = tempfile::Builder::new().prefix("stowage-clone-").tempdir()?;
+            Repository::init_bare(cache.path())?;
+            return Ok(Self {
+                location,
+                credentials,
+                git_dir: cache.path().to_owned(),
+                _cache: Some(cache),
+            });
+        };
+        let repository = Repository::open(path).map_err(|error| match error.code() {
+            ErrorCode::NotFound => anyhow!("{location} is not the top folder of a Git repository; for a folder inside one, add --path"),
+            _ => anyhow!("cannot open {location}: {}", error.message()),
+        })?;
+        let location = Location::Local(path.canonicalize()?);
+        Ok(Self {
+            location,
+            credentials,
+            git_dir: repository.commondir().canonicalize()?,
+            _cache: None,
+        })
+    }
+
+    pub fn location(&self) -> &Location {
+        &self.location
+    }
+
+    /// Where a local clone came from.
+    pub fn origin(&self) -> Option<Self> {
+        let url = self.repository().ok()?.find_remote("origin").ok()?.url().ok()?.to_owned();
+        Self::open(Location::parse(&url).ok()?, self.credentials.clone()).ok()
+    }
+
+    /// Calls `on_change` when a ref of a local repository may have moved. A remote one is polled.
+    pub fn watch(&self, on_change: impl Fn() + Send + 'static) -> Result<Option<RefWatcher>> {
+        self.transport().is_none().then(|| RefWatcher::start(&self.git_dir, on_change)).transpose()
+    }
+
+    /// The commit that a branch, a tag or a full commit id stands for now.
+    pub fn resolve(&self, name: &str) -> Result<RevisionId> {
+        let repository = self.repository()?;
+        let target = match Oid::from_str(name).ok().filter(|_| name.len() == 40) {
+            Some(id) if repository.find_commit(id).is_ok() => Some(id),
+            Some(id) => {
+                let everything = ["refs/heads/*".to_owned(), "refs/tags/*".to_owned()];
+                self.transport()
+                    .map(|transport| transport.fetch(&repository, &everything))
+                    .transpose()?;
+                Some(id)
+            }
+            None if name.starts_with("refs/") => self.first_of(&repository, &[name.to_owned()])?,
+            None => self.first_of(
+                &repository,
+                &[format!("refs/heads/{name}"), format!("refs/tags/{name}")],
+            )?,
+        };
+        let commit =
+            target.and_then(|id| repository.find_object(id, None).ok()?.peel_to_commit().ok());
+        let commit = commit.with_context(|| {
+            format!(
+                "{} has no branch, tag or commit `{name}`; push one, or name another with --ref",
+                self.location
+            )
+        })?;
+        Ok(RevisionId::new(&commit.id().to_string()))
+    }
+
+    pub fn branch(&self, name: &str) -> Result<Option<Commit>> {
+        let repository = self.repository()?;
+        let Some(id) = self.first_of(&repository, &[format!("refs/heads/{name}")])? else {
+            return Ok(None);
+        };
+        Ok(Some(Commit {
+            id: RevisionId::new(&id.to_string()),
+            time: repository.find_commit(id)?.time().seconds(),
+        }))
+    }
+
+    fn first_of(&self, repository: &Repository, references: &[String]) -> Result<Option<Oid>> {
+        ensure!(
+            references.iter().all(|name| Reference::is_valid_name(name)),
+            "that cannot be the name of a branch or tag"
+        );
+        let Some(transport) = self.transport() else {
+            return Ok(references.iter().find_map(|name| repository.refname_to_id(name).ok()));
+        };
+        // What the server says counts. The cache may still hold a branch that is gone.
+        let advertised = transport.fetch(repository, references)?;
+        Ok(references.iter().find_map(|name| advertised.get(name).copied()))
+    }
+
+    /// The files under `path` in a commit. The inner error is the commit's own fault.
+    pub fn tree(&self, revision: &RevisionId, path: &str) -> Result<Result<Tree, String>> {
+        let repository = self.repository()?;
+        Ok(Tree::read(&CommitFiles::new(&repository, revision)?, path))
+    }
+
+    pub fn file(&self, revision: &RevisionId, path: &str) -> Result<Vec<u8>> {
+        let repository = self.repository()?;
+        CommitFiles::new(&repository, revision)?.read(path).map_err(|why| anyhow!(why))
+    }
+
+    /// Adds a signed commit of exactly `files` to a branch. Fails if the branch has left `parent`.
+    pub fn commit(
+        &self,
+        branch: &str,
+        parent: Option<&RevisionId>,
+        files: &BTreeMap<String, String>,
+        message: &str,
+        key: &SigningKey,
+    ) -> Result<RevisionId> {
+        let repository = self.repository()?;
+        let parent =
+            parent.map(|id| repository.find_commit(Oid::from_str(id.as_str())?)).transpose()?;
+        let author = Signature::now("Stowage", super::signing::COMMITTER_EMAIL)?;
+        let tree = write_tree(&repository, files)?;
+        let content = repository.commit_create_buffer(
+            &author,
+            &author,
+            message,
+            &tree,
+            &Vec::from_iter(&parent),
+        )?;
+        let id = repository.commit_signed(content.as_str()?, &key.sign(&content)?, None)?;
+        let reference = format!("refs/heads/{branch}");
+        match (self.transport(), &parent) {
+            (Some(transport), _) => transport.push(&repository, id, &reference)?,
+            (None, Some(parent)) => {
+                drop(repository.reference_matching(&reference, id, true, parent.id(), "status")?)
+            }
+            (None, None) => drop(repository.reference(&reference, id, false, "status")?),
+        }
+        Ok(RevisionId::new(&id.to_string()))
+    }
+
+    /// Opened for each operation, since a `Repository` cannot be shared between threads.
+    fn repository(&self) -> Result<Repository> {
+        match Repository::open(&self.git_dir) {
+            Ok(repository) => Ok(repository),
+            Err(error) => bail!("cannot open {}: {}", self.location, error.message()),
+        }
+    }
+
+    fn transport(&self) -> Option<Transport<'_>> {
+        match &self.location {
+            Location::Local(_) => None,
+            Location::Remote { url, login } => {
+                Some(Transport { url, login: login.as_ref(), credentials: &self.credentials })
+            }
+        }
+    }
+}
+
+fn write_tree<'r>(
+    repository: &'r Repository,
+    files: &BTreeMap<String, String>,
+) -> Result<git2::Tree<'r>> {
+    let mut builder = TreeUpdateBuilder::new();
+    for (path, content) in files {
+        builder.upsert(path.as_str(), repository.blob(content.as_bytes())?, FileMode::Blob)?;
+    }
+    let empty = repository.find_tree(repository.treebuilder(None)?.write()?)?;
+    Ok(repository.find_tree(builder.create_updated(repository, &empty)?)?)
+}

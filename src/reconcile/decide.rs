@@ -1,0 +1,97 @@
+//! Plans, judges and checks, holding applications back until what is left may be applied.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+
+use super::prune;
+use super::roster::{Hold, Roster, Version};
+use super::verdicts::Verdicts;
+use crate::ampl::MetricValues;
+use crate::cluster::Inventory;
+use crate::diagnostic::{Diagnostic, Redactor};
+use crate::fleet::{AppName, Fleet};
+use crate::plan::{self, CheckedPlan, Plan, PlanInput, Refusal};
+
+/// Everything besides the repository that a decision depends on.
+pub struct World<'a> {
+    pub fleet: &'a Fleet,
+    pub metrics: &'a MetricValues,
+    pub inventory: &'a Inventory,
+    pub verdicts: &'a Verdicts,
+    pub redactor: &'a Redactor,
+}
+
+pub struct Decision<'a> {
+    pub roster: Roster<'a>,
+    pub plan: CheckedPlan,
+}
+
+pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>> {
+    loop {
+        let active = roster.active();
+        let input = PlanInput {
+            applications: active.iter().map(|version| version.application).collect(),
+            fleet: world.fleet,
+            metrics: world.metrics,
+            spread: roster.head.config.placement.spread,
+            leaving: &prune::leaving(&roster, world.inventory),
+        };
+        let plan = plan::plan(&input);
+
+        // Policies come first: what they refuse must not be the reason that another has no room.
+        let denied = denials(&active, &plan, world);
+        if !denied.is_empty() {
+            denied
+                .into_iter()
+                .for_each(|(name, problems)| _ = roster.hold(name, Hold::INVALID, problems));
+            continue;
+        }
+        let mut fell_back = false;
+        for (name, application) in &plan.applications {
+            if let Some(refusal) = application.refusal {
+                fell_back |=
+                    roster.hold(name, Hold::Refused(refusal), application.problems.clone());
+            }
+        }
+        if fell_back {
+            continue;
+        }
+        plan.accepted()
+            .for_each(|(name, application)| roster.note(name, application.problems.clone()));
+        let plan = plan::check(&input, plan).map_err(|violations| {
+            let violations: Vec<String> = violations.iter().map(ToString::to_string).collect();
+            anyhow!(
+                "the plan failed its check and was dropped, which is a fault in Stowage: {}",
+                violations.join("; ")
+            )
+        })?;
+        return Ok(Decision { roster, plan });
+    }
+}
+
+/// Each application answers to the policies of its own revision.
+fn denials<'a>(
+    active: &[Version<'a>],
+    plan: &Plan,
+    world: &World,
+) -> Vec<(&'a AppName, Vec<Diagnostic>)> {
+    let mut by_revision: BTreeMap<_, (&[_], Vec<_>, Vec<_>)> = BTreeMap::new();
+    for Version { application, revision } in active {
+        let Some(sized) = plan
+            .applications
+            .get(&application.name)
+            .filter(|sized| sized.refusal != Some(Refusal::Invalid))
+        else {
+            continue;
+        };
+        let (_, names, manifests) =
+            by_revision.entry(&revision.id).or_insert((&revision.policies, Vec::new(), Vec::new()));
+        names.push(&application.name);
+        manifests.push(sized.manifests().map(|(_, manifest)| manifest).collect());
+    }
+    let judged = by_revision.into_values().flat_map(|(policies, names, manifests)| {
+        names.into_iter().zip(world.verdicts.judge(policies, &manifests, world.redactor))
+    });
+    judged.filter(|(_, problems)| !problems.is_empty()).collect()
+}

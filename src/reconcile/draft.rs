@@ -1,0 +1,113 @@
+//! Everything that a pass would do, worked out without writing anything.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::compare::{Agreements, Step, compare};
+use super::decide::{Decision, World, decide};
+use super::live::Live;
+use super::roster::Roster;
+use super::verdicts::Verdicts;
+use crate::ampl::MetricValues;
+use crate::cluster::{Cluster, Inventory};
+use crate::diagnostic::{Diagnostic, Redactor};
+use crate::fleet::{AppName, Fleet, Object, Snapshot};
+use crate::render::Revision;
+
+/// What is remembered between passes only to save work.
+#[derive(Default)]
+pub struct Caches {
+    pub agreements: Agreements,
+    verdicts: Verdicts,
+}
+
+pub struct Draft<'a> {
+    pub decision: Decision<'a>,
+    pub steps: Vec<Step>,
+    /// Also has every object of the inventory.
+    pub live: Live,
+    pub observed: Vec<Object>,
+    pub fleet: Fleet,
+    /// What belongs to no application.
+    pub problems: Vec<Diagnostic>,
+    pub redactor: Redactor,
+}
+
+pub async fn draft<'a>(
+    cluster: &Cluster,
+    head: &'a Revision,
+    last_good: &BTreeMap<AppName, &'a Revision>,
+    inventory: &Inventory,
+    metrics: &MetricValues,
+    caches: &mut Caches,
+) -> Result<Draft<'a>> {
+    caches.agreements.begin_pass();
+    caches.verdicts.begin_pass();
+    let mut roster = Roster::new(head, last_good);
+
+    // Objects are read before pods. Otherwise a workload could show as healthy beside a snapshot
+    // that lacks its pods, and the next pass would have a plan to correct.
+    let mut live = Live::default();
+    let active = roster.active();
+    let wanted = active
+        .iter()
+        .flat_map(|version| version.application.manifests())
+        .map(|manifest| &manifest.object);
+    live.read(cluster, wanted.map(|object| (object.key(), Some(object.api_version()))).collect())
+        .await?;
+    live.read(cluster, inventory.objects.keys().map(|(_, key)| (key.clone(), None)).collect())
+        .await?;
+    let observed = cluster.observe().await?;
+    let (snapshot, mut problems) = Snapshot::from_objects(&observed, &head.config.prices);
+    problems.extend(head.general_problems(metrics));
+    let fleet = Fleet::from([(cluster.name.clone(), snapshot)]);
+
+    let revisions: BTreeMap<_, &Revision> =
+        last_good.values().chain([&head]).map(|revision| (&revision.id, *revision)).collect();
+    let redactor = Redactor::new(
+        revisions
+            .values()
+            .flat_map(|revision| revision.objects())
+            .chain(live.objects())
+            .map(|object| &object.0),
+    );
+    let world = World {
+        fleet: &fleet,
+        metrics,
+        inventory,
+        verdicts: &caches.verdicts,
+        redactor: &redactor,
+    };
+    loop {
+        let mut decision = decide(roster.clone(), &world)?;
+        let wanted = decision
+            .plan
+            .accepted()
+            .flat_map(|(_, application)| application.manifests())
+            .map(|(_, manifest)| &manifest.object);
+        live.read(
+            cluster,
+            wanted.map(|object| (object.key(), Some(object.api_version()))).collect(),
+        )
+        .await?;
+        let comparison =
+            compare(cluster, &decision.plan, &live, &mut caches.agreements, &redactor).await?;
+        if comparison.refused.is_empty() {
+            return Ok(Draft {
+                decision,
+                steps: comparison.steps,
+                live,
+                observed,
+                fleet,
+                problems,
+                redactor,
+            });
+        }
+        // Only these holds carry over. Others may have lacked just the room that is now free.
+        for (name, (hold, problems)) in comparison.refused {
+            decision.roster.hold(&name, hold, problems);
+            roster.entries.extend(decision.roster.entries.remove_entry(&name));
+        }
+    }
+}

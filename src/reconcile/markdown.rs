@@ -1,0 +1,104 @@
+//! `STATUS.md`, for people who open the status branch on their forge.
+
+use std::collections::BTreeSet;
+
+use super::{PlanReport, StatusReport};
+use crate::diagnostic::printable;
+use crate::fleet::RevisionId;
+
+pub fn status_page(status: &StatusReport, plan: &PlanReport) -> String {
+    let short = |revision: &Option<RevisionId>| {
+        revision.as_ref().map_or("none".to_owned(), |id| code(id.short()))
+    };
+    let mut lines = vec![
+        format!("# Status of {}\n", code(&status.name)),
+        format!("At commit {}: {}.\n", short(&status.revision), status.summary()),
+        format!(
+            "The scheduler chooses the nodes. Those in use cost {} an hour.\n",
+            status.observed_hourly_cost
+        ),
+        "| Application | State | Healthy | Applied commit |\n|---|---|---|---|".to_owned(),
+    ];
+    lines.extend(status.applications.iter().map(|application| {
+        let healthy = if application.healthy { "yes" } else { "no" };
+        format!(
+            "| {} | {} | {healthy} | {} |",
+            cell(application.name.as_str()),
+            application.state,
+            short(&application.revision)
+        )
+    }));
+
+    let problems = status.all_problems().collect::<BTreeSet<_>>().into_iter().map(|problem| {
+        let hint = problem.hint.iter().map(|hint| format!("\n  - {}", code(hint)));
+        format!(
+            "- {}: {}{}",
+            if problem.is_error() { "Error" } else { "Warning" },
+            code(&problem.headline()),
+            hint.collect::<String>()
+        )
+    });
+    section(&mut lines, "Problems", problems);
+    let unhealthy = status.applications.iter().flat_map(|application| &application.unhealthy);
+    section(
+        &mut lines,
+        "Not healthy",
+        unhealthy.map(|found| format!("- {}: {}", code(&found.object), found.reason)),
+    );
+    section(
+        &mut lines,
+        "Left Git, but kept",
+        status
+            .retained
+            .iter()
+            .map(|kept| format!("- {}: {}", code(&kept.object), code(&kept.reason))),
+    );
+    let placements = plan.placements.iter().map(|row| {
+        let (application, placement) = (cell(row.application.as_str()), &row.placement);
+        format!(
+            "| {application} | {} | {} | {} |",
+            cell(placement.component.as_str()),
+            placement.replicas,
+            cell(&placement.describe_nodes())
+        )
+    });
+    section(
+        &mut lines,
+        "Placement\n\n| Application | Component | Replicas | Nodes |\n|---|---|---|---|",
+        placements,
+    );
+    lines.join("\n") + "\n"
+}
+
+fn section(lines: &mut Vec<String>, heading: &str, rows: impl Iterator<Item = String>) {
+    let mut rows = rows.peekable();
+    if rows.peek().is_some() {
+        lines.push(format!("\n## {heading}{}", if heading.ends_with('|') { "" } else { "\n" }));
+        lines.extend(rows);
+    }
+}
+
+/// Inside a code span nothing is markup, a link or a mention.
+fn code(text: &str) -> String {
+    let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let (fence, padding) =
+        ("`".repeat(longest_run + 1), if longest_run > 0 || text.is_empty() { " " } else { "" });
+    format!("{fence}{padding}{}{padding}{fence}", printable(text))
+}
+
+/// A table is split into cells before code spans are looked for.
+fn cell(text: &str) -> String {
+    code(&text.replace('|', "¦"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn users_text_stays_text() {
+        assert_eq!(code("<img src=x> @all"), "`<img src=x> @all`");
+        assert_eq!(code("a`` [x](y)\n# b"), r"``` a`` [x](y)\n# b ```");
+        assert_eq!(cell(r"a\|b"), r"`a\¦b`");
+    }
+}

@@ -1,0 +1,189 @@
+//! The status branch. It shares no history with the source, so writing it never prompts a pass.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::draft::Draft;
+use super::status::FORMAT;
+use super::{PlanReport, StatusReport, markdown};
+use crate::ampl::MetricValues;
+use crate::diagnostic::Redactor;
+use crate::fleet::{AppName, ClusterName, InstanceName, Object, RevisionId, json};
+use crate::git::{Commit, SigningKey, Source};
+use crate::repo::to_yaml;
+
+const STATUS_FILE: &str = "status.json";
+const PLAN_FILE: &str = "plan.json";
+/// Pods come and go all the time, and are worth a commit only this often.
+const SNAPSHOT_SECONDS: i64 = 3600;
+const ATTEMPTS: usize = 5;
+
+pub fn status_branch(instance: &InstanceName) -> String {
+    if instance.is_default() {
+        "stowage/status".to_owned()
+    } else {
+        format!("stowage/status-{instance}")
+    }
+}
+
+/// What a pass leaves to be committed.
+pub struct Record {
+    pub status: StatusReport,
+    pub plan: PlanReport,
+    objects: Vec<(AppName, Object)>,
+    redactor: Redactor,
+    observed: Vec<Object>,
+    metrics: MetricValues,
+}
+
+impl Record {
+    pub(super) fn new(
+        status: StatusReport,
+        plan: PlanReport,
+        draft: Draft,
+        metrics: &MetricValues,
+    ) -> Self {
+        let objects =
+            draft.steps.into_iter().map(|step| (step.application, step.manifest.object)).collect();
+        Self {
+            status,
+            plan,
+            objects,
+            redactor: draft.redactor,
+            observed: draft.observed,
+            metrics: metrics.clone(),
+        }
+    }
+
+    /// What must differ for a commit to be worth making.
+    pub(super) fn substance(&self) -> [Value; 2] {
+        substance(json!(self.status), json!(self.plan))
+    }
+
+    fn snapshot_files(&self) -> [(String, String); 2] {
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": self.observed});
+        [
+            (format!("snapshot/{}.json", ClusterName::local()), format!("{list:#}\n")),
+            ("snapshot/metrics.yaml".to_owned(), to_yaml(&json!(self.metrics))),
+        ]
+    }
+
+    fn files(&self) -> Result<BTreeMap<String, String>> {
+        let mut files = BTreeMap::from([
+            ("STATUS.md".to_owned(), markdown::status_page(&self.status, &self.plan)),
+            (STATUS_FILE.to_owned(), serde_json::to_string_pretty(&self.status)? + "\n"),
+            (PLAN_FILE.to_owned(), serde_json::to_string_pretty(&self.plan)? + "\n"),
+        ]);
+        files.extend(self.snapshot_files());
+        for (application, object) in &self.objects {
+            let is_plain = |character: char| character.is_ascii_alphanumeric() || character == '-';
+            let name: String = application
+                .as_str()
+                .chars()
+                .map(|c| if is_plain(c) { c } else { '_' })
+                .take(200)
+                .collect();
+            let file = files.entry(format!("manifests/{name}.yaml")).or_default();
+            file.push_str("---\n");
+            file.push_str(&to_yaml(&self.redactor.object(&object.0)));
+        }
+        Ok(files)
+    }
+}
+
+/// `changes` is left out: the pass after a change has none, and is no news.
+fn substance(status: Value, mut plan: Value) -> [Value; 2] {
+    json::remove(&mut plan, &["changes"]);
+    [status, plan]
+}
+
+/// The branch is not this reconciler's to write. Trying again will not help.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the branch {branch} is written by {by}; choose another --name, or delete the branch if that is gone"
+)]
+pub struct ForeignBranch {
+    branch: String,
+    by: &'static str,
+}
+
+pub struct Publisher {
+    source: Arc<Source>,
+    branch: String,
+    key: SigningKey,
+}
+
+impl Publisher {
+    pub fn new(source: Arc<Source>, instance: &InstanceName, key: SigningKey) -> Self {
+        Self { source, branch: status_branch(instance), key }
+    }
+
+    /// Commits the record unless the branch says the same already.
+    pub(super) fn publish(&self, record: &Record) -> Result<()> {
+        let mut tip = self.source.branch(&self.branch)?;
+        let mut attempts = 1..ATTEMPTS;
+        loop {
+            if tip.as_ref().map(|tip| self.is_current(tip, record)).transpose()? == Some(true) {
+                return Ok(());
+            }
+            let revision = record.status.revision.as_ref().map_or("", RevisionId::short);
+            let message = format!("Status at {revision}: {}\n", record.status.summary());
+            let parent = tip.map(|tip| tip.id);
+            let error = match self.source.commit(
+                &self.branch,
+                parent.as_ref(),
+                &record.files()?,
+                &message,
+                &self.key,
+            ) {
+                Ok(commit) => {
+                    tracing::info!(branch = %self.branch, commit = %commit.short(), "committed status");
+                    return Ok(());
+                }
+                Err(error) => error,
+            };
+            tip = self.source.branch(&self.branch)?;
+            let another_writer_came_first = tip.as_ref().map(|tip| &tip.id) != parent.as_ref();
+            if !another_writer_came_first || attempts.next().is_none() {
+                return Err(error);
+            }
+        }
+    }
+
+    fn is_current(&self, tip: &Commit, record: &Record) -> Result<bool> {
+        let file = |path: &str| self.source.file(&tip.id, path).unwrap_or_default();
+        let [status, plan] = [STATUS_FILE, PLAN_FILE]
+            .map(|path| serde_json::from_slice::<Value>(&file(path)).unwrap_or_default());
+        let refuse = |by| Err(ForeignBranch { branch: self.branch.clone(), by }.into());
+        if status["format"].as_u64() > Some(FORMAT.into()) {
+            return refuse("a later version of Stowage");
+        }
+        if status["cluster_id"].as_str().is_some_and(|id| id != record.status.cluster_id) {
+            return refuse("another cluster");
+        }
+        let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().cast_signed();
+        let snapshot_is_fresh = || {
+            now.saturating_sub(tip.time) < SNAPSHOT_SECONDS
+                || record.snapshot_files().iter().all(|(path, text)| file(path) == text.as_bytes())
+        };
+        Ok(substance(status, plan) == record.substance() && snapshot_is_fresh())
+    }
+}
+
+impl StatusReport {
+    /// `None` if the repository has no such branch.
+    pub fn read(source: &Source, instance: &InstanceName) -> Result<Option<(Commit, Self)>> {
+        let Some(tip) = source.branch(&status_branch(instance))? else { return Ok(None) };
+        let status = source.file(&tip.id, STATUS_FILE).and_then(|json| Self::parse(&json));
+        Ok(Some((
+            tip,
+            status.with_context(|| {
+                format!("cannot read {STATUS_FILE} on {}", status_branch(instance))
+            })?,
+        )))
+    }
+}

@@ -1,0 +1,141 @@
+//! Which version of each application a pass works with.
+//!
+//! An application starts at the newest revision. A fault drops it to its last good revision, where
+//! scaling and drift correction go on; a fault there too freezes it. It never climbs within a
+//! pass, so deciding always ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::diagnostic::{Diagnostic, has_errors};
+use crate::fleet::{Address, AppName};
+use crate::plan::Refusal;
+use crate::render::{Application, Origin, Revision};
+
+#[derive(Clone)]
+pub struct Roster<'a> {
+    pub head: &'a Revision,
+    pub entries: BTreeMap<AppName, Entry<'a>>,
+}
+
+#[derive(Clone)]
+pub struct Entry<'a> {
+    /// `None` once frozen: its objects are neither applied nor pruned.
+    pub current: Option<Version<'a>>,
+    fallback: Option<Version<'a>>,
+    /// Why the newest revision is not applied.
+    pub hold: Option<Hold>,
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Version<'a> {
+    pub application: &'a Application,
+    pub revision: &'a Revision,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Refused(Refusal),
+    /// The cluster could not say yes or no.
+    Failed,
+}
+
+impl Hold {
+    pub const INVALID: Self = Self::Refused(Refusal::Invalid);
+}
+
+impl<'a> Roster<'a> {
+    /// `last_good` has, for each deployed application, its revision if that can still be read.
+    pub fn new(head: &'a Revision, last_good: &BTreeMap<AppName, &'a Revision>) -> Self {
+        let version = |name: &AppName, revision: &'a Revision| {
+            Some(Version { application: revision.applications.get(name)?, revision })
+        };
+        let mut entries = BTreeMap::new();
+        let mut traced = BTreeSet::new();
+        for name in head.applications.keys().chain(last_good.keys()).collect::<BTreeSet<_>>() {
+            let current = version(name, head);
+            let earlier = last_good
+                .get(name)
+                .filter(|revision| revision.id != head.id)
+                .and_then(|revision| version(name, revision));
+            let mut problems =
+                current.map(|version| version.application.problems.clone()).unwrap_or_default();
+            problems.extend(head.problems.iter().filter(|problem| problem.is_error()).cloned());
+            // An unreadable file does not say whose it is, but the last good revision does.
+            for file in earlier.iter().flat_map(|version| &version.application.files) {
+                let stand_in = head
+                    .applications
+                    .get(&AppName::new(file))
+                    .filter(|found| found.origin == Origin::UnreadableFile);
+                problems.extend(stand_in.iter().flat_map(|stand_in| stand_in.problems.clone()));
+                traced.extend(stand_in.map(|stand_in| &stand_in.name));
+            }
+            let fallback = earlier.filter(|version| {
+                version.application.is_valid() && !has_errors(&version.revision.problems)
+            });
+            if has_errors(&problems) {
+                entries.insert(
+                    name.clone(),
+                    Entry {
+                        current: fallback,
+                        fallback: None,
+                        hold: Some(Hold::INVALID),
+                        problems,
+                    },
+                );
+            } else if current.is_some() {
+                entries.insert(name.clone(), Entry { current, fallback, hold: None, problems });
+            }
+        }
+        entries.retain(|name, _| !traced.contains(name));
+        Self { head, entries }
+    }
+
+    /// The versions to plan. An earlier one is left out if another has taken one of its objects.
+    pub fn active(&self) -> Vec<Version<'a>> {
+        let versions = |held: bool| {
+            self.entries
+                .values()
+                .filter(move |entry| entry.hold.is_some() == held)
+                .filter_map(|entry| entry.current)
+        };
+        let addresses =
+            |version: &Version<'a>| version.application.addressed().map(|(address, _)| address);
+        let mut active: Vec<Version> = versions(false).collect();
+        let mut taken: BTreeSet<Address> = active.iter().flat_map(addresses).collect();
+        for version in versions(true) {
+            if addresses(&version).all(|address| !taken.contains(&address)) {
+                taken.extend(addresses(&version));
+                active.push(version);
+            }
+        }
+        active
+    }
+
+    pub fn is_held(&self, name: &AppName) -> bool {
+        self.entries.get(name).is_some_and(|entry| entry.hold.is_some())
+    }
+
+    /// Drops the application one step, and says whether it has a version left.
+    pub fn hold(&mut self, name: &AppName, hold: Hold, problems: Vec<Diagnostic>) -> bool {
+        self.note(name, problems);
+        let Some(entry) = self.entries.get_mut(name) else { return false };
+        entry.hold.get_or_insert(hold);
+        // Going back for a passing fault would undo a rollout that is half done.
+        entry.current = entry.fallback.take().filter(|_| hold != Hold::Failed);
+        entry.current.is_some()
+    }
+
+    pub fn note(&mut self, name: &AppName, problems: Vec<Diagnostic>) {
+        let Some(entry) = self.entries.get_mut(name) else { return };
+        for mut problem in problems {
+            if entry.problems.contains(&problem) {
+                continue;
+            }
+            if entry.hold.is_some() {
+                problem.message.insert_str(0, "at the last good revision: ");
+            }
+            entry.problems.push(problem);
+        }
+    }
+}

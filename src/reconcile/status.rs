@@ -1,0 +1,220 @@
+//! `status.json`: how each application stands after a pass.
+//!
+//! It holds no time and no count of pods, so that it changes only when something happened.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::draft::Draft;
+use super::roster::Hold;
+use crate::cluster::Inventory;
+use crate::cluster::health::{self, Health};
+use crate::diagnostic::{Diagnostic, has_errors};
+use crate::fleet::{AppName, InstanceName, Object, ObjectKey, Price, RevisionId, Snapshot};
+use crate::plan::{Change, Refusal};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StatusReport {
+    pub format: u32,
+    /// The newest commit that was read.
+    pub revision: Option<RevisionId>,
+    pub name: String,
+    pub cluster_id: String,
+    /// Who picks the node of a new pod.
+    pub node_choice: NodeChoice,
+    /// Of the nodes that pods are really on.
+    pub observed_hourly_cost: Price,
+    pub applications: Vec<ApplicationStatus>,
+    /// Objects that have left Git and are still in the cluster.
+    pub retained: Vec<Retained>,
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NodeChoice {
+    Scheduler,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ApplicationStatus {
+    pub name: AppName,
+    pub state: State,
+    pub healthy: bool,
+    /// The last commit at which it was applied whole.
+    pub revision: Option<RevisionId>,
+    pub unhealthy: Vec<Unhealthy>,
+    pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Applied,
+    /// A component waits for those that it depends on.
+    Waiting,
+    Invalid,
+    Unplaced,
+    Failed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unhealthy {
+    pub object: String,
+    pub reason: String,
+    /// Waiting will not help.
+    pub failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retained {
+    pub object: String,
+    pub reason: String,
+    /// It should have gone, and deleting it is tried again.
+    pub failed: bool,
+}
+
+/// What the writes of a pass came to.
+#[derive(Default)]
+pub struct Progress {
+    pub changes: Vec<Change>,
+    pub failures: BTreeMap<AppName, Vec<Diagnostic>>,
+    /// Applications with an object still to be written.
+    pub incomplete: BTreeSet<AppName>,
+    pub retained: Vec<Retained>,
+}
+
+pub fn report(
+    instance: &InstanceName,
+    cluster_id: &str,
+    draft: &Draft,
+    inventory: &Inventory,
+    mut progress: Progress,
+) -> StatusReport {
+    let mut objects: BTreeMap<&AppName, Vec<(&ObjectKey, Option<&Object>)>> = BTreeMap::new();
+    for step in &draft.steps {
+        objects.entry(&step.application).or_default().push((&step.address.1, step.live.as_ref()));
+    }
+    // A frozen application has no steps, and is as healthy as what it last applied.
+    let planned: BTreeSet<&AppName> =
+        draft.decision.plan.accepted().map(|(name, _)| name).collect();
+    for ((_, key), entry) in
+        inventory.objects.iter().filter(|(_, entry)| !planned.contains(&entry.application))
+    {
+        objects.entry(&entry.application).or_default().push((key, draft.live.object(key)));
+    }
+    let applications = draft.decision.roster.entries.iter().map(|(name, entry)| {
+        let failures = progress.failures.remove(name).unwrap_or_default();
+        let state = match entry.hold {
+            Some(Hold::Refused(Refusal::Invalid)) => State::Invalid,
+            Some(Hold::Refused(Refusal::Unplaced { .. })) => State::Unplaced,
+            Some(Hold::Failed) => State::Failed,
+            None if !failures.is_empty() => State::Failed,
+            None if progress.incomplete.contains(name) => State::Waiting,
+            None => State::Applied,
+        };
+        let unhealthy: Vec<Unhealthy> = objects
+            .get(name)
+            .into_iter()
+            .flatten()
+            .filter_map(|(key, live)| Unhealthy::of(key, *live))
+            .collect();
+        let revision = inventory.revisions.get(name).cloned();
+        ApplicationStatus {
+            name: name.clone(),
+            state,
+            healthy: unhealthy.is_empty() && revision.is_some() && state != State::Waiting,
+            revision,
+            unhealthy,
+            problems: entry.problems.iter().cloned().chain(failures).collect(),
+        }
+    });
+    StatusReport {
+        format: FORMAT,
+        revision: draft.decision.roster.head.id.clone(),
+        name: instance.to_string(),
+        cluster_id: cluster_id.to_owned(),
+        node_choice: NodeChoice::Scheduler,
+        observed_hourly_cost: draft.fleet.values().map(Snapshot::hourly_cost).sum(),
+        applications: applications.collect(),
+        retained: progress.retained,
+        problems: draft.problems.clone(),
+    }
+}
+
+impl StatusReport {
+    pub fn parse(json: &[u8]) -> anyhow::Result<Self> {
+        let value: serde_json::Value = serde_json::from_slice(json)?;
+        anyhow::ensure!(
+            value["format"] == FORMAT,
+            "it has format {}, and this version of Stowage reads format {FORMAT}",
+            value["format"]
+        );
+        Ok(serde_json::from_value(value)?)
+    }
+
+    pub fn all_problems(&self) -> impl Iterator<Item = &Diagnostic> {
+        self.problems
+            .iter()
+            .chain(self.applications.iter().flat_map(|application| &application.problems))
+    }
+
+    /// Whether nothing is held and no write failed. Health is a question of its own.
+    pub fn is_success(&self) -> bool {
+        let is_on_course = |application: &ApplicationStatus| {
+            matches!(application.state, State::Applied | State::Waiting)
+        };
+        self.applications.iter().all(is_on_course)
+            && !has_errors(&self.problems)
+            && !self.retained.iter().any(|object| object.failed)
+    }
+
+    /// Such as "2 applied, 1 invalid; 2 of 3 healthy".
+    pub fn summary(&self) -> String {
+        let mut counts: BTreeMap<State, usize> = BTreeMap::new();
+        self.applications
+            .iter()
+            .for_each(|application| *counts.entry(application.state).or_default() += 1);
+        let states: Vec<String> =
+            counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
+        let healthy = self.applications.iter().filter(|application| application.healthy).count();
+        match self.applications.len() {
+            0 => "no applications".to_owned(),
+            all => format!("{}; {healthy} of {all} healthy", states.join(", ")),
+        }
+    }
+}
+
+impl Unhealthy {
+    fn of(key: &ObjectKey, live: Option<&Object>) -> Option<Self> {
+        let (reason, failed) =
+            match live.map_or(Health::Waiting("it does not exist yet"), health::of) {
+                Health::Healthy => return None,
+                Health::Waiting(reason) => (reason, false),
+                Health::Failed(reason) => (reason, true),
+            };
+        Some(Self { object: key.to_string(), reason: reason.to_owned(), failed })
+    }
+}
+
+impl Retained {
+    pub(super) fn new(key: &ObjectKey, reason: String, failed: bool) -> Self {
+        Self { object: key.to_string(), reason, failed }
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Applied => "applied",
+            Self::Waiting => "waiting",
+            Self::Invalid => "invalid",
+            Self::Unplaced => "unplaced",
+            Self::Failed => "failed",
+        })
+    }
+}

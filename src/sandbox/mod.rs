@@ -1,0 +1,58 @@
+//! A throwaway cluster on loopback: a real control plane, and stand-ins for everything on a node.
+
+mod control_plane;
+mod credentials;
+mod kubelet;
+mod nodes;
+mod process;
+mod volumes;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kube::Client;
+use tempfile::TempDir;
+
+use self::control_plane::ControlPlane;
+
+/// Dropping it ends every process and then deletes the data, in the order of these fields.
+pub struct Sandbox {
+    control_plane: ControlPlane,
+    client: Client,
+    nodes: usize,
+    dir: TempDir,
+}
+
+impl Sandbox {
+    /// Must be awaited on the main thread, because the processes end with the thread that started them.
+    pub async fn start(snapshot: &Path, tools: Option<&Path>) -> Result<Self> {
+        let nodes = nodes::read(snapshot)?;
+        let owner_only = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let dir = tempfile::Builder::new()
+            .prefix("stowage-sandbox-")
+            .permissions(owner_only)
+            .tempdir()?;
+        let (mut control_plane, client) = ControlPlane::start(dir.path(), tools).await?;
+        nodes::register(&client, &nodes).await?;
+        volumes::add_storage_class(&client).await.context("cannot add a storage class")?;
+        control_plane.start_controllers(&client).await?;
+        Ok(Self { control_plane, client, nodes: nodes.len(), dir })
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.dir.path().join(credentials::kubeconfig_name(credentials::ADMIN))
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.nodes
+    }
+
+    /// Plays the nodes' part. Returns only with an error, when a process has died.
+    pub async fn serve(mut self) -> Result<()> {
+        tokio::select! {
+            error = self.control_plane.failure() => Err(error),
+            () = kubelet::serve(self.client.clone()) => Ok(()),
+            () = volumes::serve(self.client.clone()) => Ok(()),
+        }
+    }
+}
