@@ -113,6 +113,7 @@ impl Reconciler {
                     true
                 }
             };
+            tracing::debug!(took = ?started.elapsed(), "pass ended");
             let pause = if wants_retry { retry.min(interval) } else { interval };
             retry = if wants_retry { pause.saturating_mul(2) } else { FIRST_RETRY };
             // Resting as long as the pass took keeps a busy cluster from costing a whole core.

@@ -1,1 +1,25 @@
+//! Tests of the real binary. Those that need a cluster share one sandbox, each in a namespace and
+//! under a `--name` of its own.
+#![expect(
+    clippy::unwrap_used,
+    clippy::panic,
+    clippy::print_stderr,
+    reason = "helpers fail the test"
+)]
 
+mod support;
+
+mod applying;
+mod commands;
+mod corpus;
+mod files;
+mod holding;
+mod planning;
+mod policies;
+mod properties;
+mod pruning;
+mod remotes;
+mod rendering;
+mod sandbox;
+mod secrets;
+mod status;

@@ -1,0 +1,98 @@
+//! The command line as a new user meets it.
+
+use insta::assert_snapshot;
+use serde_json::json;
+
+use crate::support::{Repo, Run, STOWAGE, Scenario, config_map, isolated, project};
+
+#[test]
+fn the_sample_plans_from_any_folder() {
+    let sample = project("sample-repo").display().to_string();
+    let plan = |format| {
+        Repo::new().stowage(&["plan", &sample, "--metric", "queued_frames=900", "-o", format]).ok()
+    };
+    assert_snapshot!(plan("text"));
+    assert_snapshot!(plan("json"));
+}
+
+#[test]
+fn init_makes_a_repository_that_plans_and_overwrites_nothing() {
+    let home = tempfile::TempDir::new().unwrap();
+    let stowage = |arguments: &[&str]| Run::of(isolated(STOWAGE, home.path()).args(arguments));
+    stowage(&["init", "shop"]).ok();
+    assert_eq!(
+        std::fs::read_to_string(home.path().join("shop/.git/HEAD")).unwrap(),
+        "ref: refs/heads/main\n"
+    );
+    stowage(&["check", "shop"]).ok().says("0 errors, 0 warnings");
+    let plan =
+        stowage(&["plan", "shop", "--metric", "requests_per_second=250", "-o", "json"]).ok().json();
+    assert_eq!(plan["applications"][0]["variables"], json!({"web.replicas": 3}));
+    std::fs::write(home.path().join("shop/stowage.toml"), "# mine").unwrap();
+    stowage(&["init", "shop"]).exits(1).says("nothing was written");
+    assert_eq!(std::fs::read_to_string(home.path().join("shop/stowage.toml")).unwrap(), "# mine");
+}
+
+#[test]
+fn solve_prints_the_answer_or_what_it_lacks() {
+    let repo = Repo::with(&[(
+        "m.mod",
+        "param load;\nvar n integer >= 1, <= 4;\ns.t. c: 50 * n >= load;\nminimize cost: 1.5 * n;",
+    )]);
+    let solve = |value| repo.stowage(&["solve", "m.mod", "--set", value, "-o", "json"]);
+    assert_eq!(
+        solve("load=130").ok().json(),
+        json!({"status": "optimal", "objectives": {"cost": 4.5}, "variables": {"n": 3}})
+    );
+    assert_eq!(solve("load=500").exits(1).json()["status"], "infeasible");
+    solve("laod=1").exits(1).says("did you mean `load`?").says("m.mod:1:7: `load` has no value");
+}
+
+#[test]
+fn wrong_usage_exits_with_two() {
+    let cases: [&[&str]; 7] = [
+        &["plan", "missing"],
+        &["plan", "--metric", "load"],
+        &["plan", "--metric", "load=NaN"],
+        &["run"],
+        &["run", "--repo", ".", "--path", "../up"],
+        &["run", "--repo", ".", "--interval", "0s"],
+        &["run", "--repo", ".", "--name", "Not/Valid"],
+    ];
+    for arguments in cases {
+        assert_eq!(Repo::new().stowage(arguments).exits(2).stdout, "");
+    }
+}
+
+#[test]
+fn what_is_missing_is_named() {
+    let repo = Repo::new();
+    repo.stowage(&["plan"])
+        .exits(1)
+        .says("there is no snapshot/local.json")
+        .says("stowage sandbox");
+    repo.stowage(&["status"]).exits(1).says("has no branch stowage/status");
+    repo.stowage(&["run", "--repo", "missing"])
+        .exits(1)
+        .says("not the top folder of a Git repository");
+    repo.write("stowage.toml", "[prune]\nvolums = true\n");
+    repo.stowage(&["check"]).exits(1).says("stowage.toml:2:1: unknown field `volums`");
+}
+
+#[test]
+fn logs_can_be_json() {
+    let scenario = Scenario::new();
+    scenario.write("a.yaml", config_map("a", "1"));
+    scenario.write("broken/b.yaml", "apiVersion: [");
+    scenario.commit();
+    let run = scenario.once_with(&["--log-format", "json"]).exits(1);
+    let events: Vec<serde_json::Value> =
+        run.stderr.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(
+        events
+            .iter()
+            .any(|event| event["message"] == format!("created ConfigMap {}/a", scenario.namespace)
+                && event["application"] == "root")
+    );
+    assert!(events.iter().any(|event| event["level"] == "ERROR" && event["hint"].is_string()));
+}

@@ -1,0 +1,103 @@
+//! Nickel rules.
+
+use crate::support::{Repo, Scenario, app, application, config_map, deployment, project};
+
+fn with_policy(policy: &str) -> Repo {
+    let repo = Repo::with(&[("policies/rule.ncl", policy), ("map/a.yaml", &config_map("a", "1"))]);
+    repo.write("web/a.yaml", deployment("web", "replicas: 0,", "image: a"));
+    repo.write("snapshot/local.json", r#"{"items": []}"#);
+    repo
+}
+
+#[test]
+fn the_shipped_rules_refuse_what_they_should_and_nothing_else() {
+    let repo = Repo::new();
+    for rule in ["no-privileged", "pinned-images", "requests-present"] {
+        repo.write(
+            &format!("policies/{rule}.ncl"),
+            std::fs::read_to_string(project(&format!("policies/{rule}.ncl"))).unwrap(),
+        );
+    }
+    let sized = "resources: {requests: {cpu: 1}, limits: {memory: 1Gi}}";
+    let workloads = [
+        ("tag", format!("image: 'host:5000/a:1', securityContext: {{privileged: false}}, {sized}")),
+        ("digest", format!("image: 'a:latest@sha256:00', securityContext: null, {sized}")),
+        ("latest", format!("image: 'a:latest', {sized}")),
+        ("port", format!("image: 'host:5000/a', {sized}")),
+        ("root", format!("image: 'a:1', securityContext: {{privileged: true}}, {sized}")),
+        ("unsized", "image: 'a:1', resources: {requests: {cpu: 1}}".to_owned()),
+    ];
+    workloads.iter().for_each(|(name, container)| {
+        repo.write(&format!("{name}.yaml"), deployment(name, "", container))
+    });
+    repo.write("other.yaml", config_map("other", "%{import \"x\"}"));
+    let report = repo.stowage(&["check", "-o", "json"]).exits(1).json();
+    let messages: Vec<_> =
+        report["problems"].as_array().unwrap().iter().map(|problem| &problem["message"]).collect();
+    assert_eq!(
+        messages,
+        [
+            "Deployment default/latest is refused: the image of `main` needs a version or a digest",
+            "Deployment default/port is refused: the image of `main` needs a version or a digest",
+            "Deployment default/root is refused: the container `main` is privileged",
+            "Deployment default/unsized is refused: the container `main` requests no memory",
+        ]
+    );
+}
+
+#[test]
+fn a_rule_that_breaks_on_one_application_holds_only_that_one() {
+    let repo = with_policy(
+        "{\n  deny = fun { object, .. } => if object.spec.replicas > 5 then [\"too many\"] else [],\n}",
+    );
+    let plan = repo
+        .stowage(&["plan", "-o", "json"])
+        .exits(1)
+        .says("policies/rule.ncl:2:")
+        .says("missing field `spec`")
+        .json();
+    assert_eq!(
+        ["map", "web"].map(|name| &application(&plan, name)["state"]),
+        ["invalid", "planned"]
+    );
+}
+
+#[test]
+fn a_broken_rule_holds_everything_and_harms_nothing() {
+    let cases = [
+        ("{ deny = fun _ =>\n [ }", "policies/rule.ncl:2:"),
+        ("{ denny = fun _ => [] }", "a policy is `{ deny ="),
+        ("42", "this policy is broken"),
+        ("{ deny = fun _ => true }", "must return an array of strings"),
+        (
+            "{ deny = fun _ => [\"%{import \"../.gitconfig\" as 'Text}\"] }",
+            "`import` is not supported",
+        ),
+        ("let rec spin = fun n => spin (n + 1) in { deny = fun _ => spin 0 }", "past its limit"),
+        (
+            "let rec grow = fun text => if text == \"\" then [] else grow (text ++ text) in { deny = fun _ => grow \"a\" }",
+            "past its limit",
+        ),
+    ];
+    for (policy, message) in cases {
+        let plan =
+            with_policy(policy).stowage(&["plan", "-o", "json"]).exits(1).says(message).json();
+        assert_eq!(
+            ["map", "web"].map(|name| &application(&plan, name)["state"]),
+            ["invalid", "invalid"],
+            "{policy}"
+        );
+    }
+}
+
+#[test]
+fn rules_judge_the_sizes_that_the_model_chose() {
+    let scenario = Scenario::new();
+    scenario.write("app.yaml", app("a", &["{name: api, type: worker, properties: {image: a}}"]));
+    scenario.write("size.mod", "var api.replicas >= 2;");
+    scenario.write("policies/cap.ncl", "{ deny = fun { object, .. } => if std.record.get_or \"replicas\" 1 object.spec > 3 then [\"too many\"] else [] }");
+    scenario.deploy().ok();
+    scenario.write("size.mod", "var api.replicas >= 4;");
+    scenario.deploy().exits(1).says("is refused: too many");
+    assert_eq!(scenario.get("deployment/api")["spec"]["replicas"], 2);
+}

@@ -1,0 +1,219 @@
+use std::fs::{self, File};
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::{Child, Command};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{Repo, Run, STOWAGE, eventually, shared_server};
+
+/// The shared sandbox's kubeconfig. Its nodes have room for all tests at once.
+static SANDBOX: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
+    let home = TempDir::new().unwrap().keep();
+    let nodes = ["a", "b"].map(|name| {
+        let allocatable = json!({"cpu": "200", "memory": "1000Gi", "pods": "500"});
+        json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": {"allocatable": allocatable}})
+    });
+    fs::write(home.join("nodes.json"), json!({"items": nodes}).to_string()).unwrap();
+    let server = shared_server(&home, STOWAGE, &["sandbox", "--snapshot", "nodes.json"]);
+    let read = |name| fs::read_to_string(home.join(name)).unwrap_or_default();
+    eventually("the sandbox is ready", || {
+        assert!(!read("err").starts_with("error"), "{}", read("err"));
+        read("out").ends_with('\n')
+    });
+    (read("out").trim().into(), server)
+});
+
+/// A repository and a cluster. The namespace doubles as the reconciler's name.
+pub struct Scenario {
+    /// First, so that it ends before the folder that holds its data is deleted.
+    own_sandbox: Option<Background>,
+    repo: Repo,
+    kubeconfig: PathBuf,
+}
+
+impl Deref for Scenario {
+    type Target = Repo;
+
+    fn deref(&self) -> &Repo {
+        &self.repo
+    }
+}
+
+impl Scenario {
+    pub fn new() -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let mut repo = Repo::new();
+        repo.namespace = format!("t{:03}", COUNT.fetch_add(1, Ordering::Relaxed));
+        let scenario = Self { repo, kubeconfig: SANDBOX.0.clone(), own_sandbox: None };
+        scenario.kubectl(&["create", "namespace", &scenario.namespace]).ok();
+        scenario
+    }
+
+    /// With a cluster to itself, made from the repository's snapshot.
+    pub fn alone(repo: Repo) -> Self {
+        let sandbox = Background::start(
+            &repo,
+            repo.command(STOWAGE).arg("sandbox").env("TMPDIR", repo.home()),
+        );
+        sandbox.wait_for("admin.kubeconfig\n/");
+        eventually("the path is whole", || sandbox.log().ends_with('\n'));
+        Self {
+            kubeconfig: sandbox.log().lines().last().unwrap().into(),
+            repo,
+            own_sandbox: Some(sandbox),
+        }
+    }
+
+    pub fn sandbox(&mut self) -> &mut Background {
+        self.own_sandbox.as_mut().unwrap()
+    }
+
+    pub fn cluster_command(&self, program: &str) -> Command {
+        let mut command = self.command(program);
+        command.env("KUBECONFIG", &self.kubeconfig);
+        command
+    }
+
+    /// The binary, under this scenario's name.
+    pub fn named(&self, arguments: &[&str]) -> Command {
+        let mut command = self.cluster_command(STOWAGE);
+        command.args(arguments).args(["--name", &self.namespace]);
+        command
+    }
+
+    pub fn once_with(&self, flags: &[&str]) -> Run {
+        Run::of(self.named(&["run", "--once", "--repo", ".", "-o", "json"]).args(flags))
+    }
+
+    /// Commits, and reconciles until every application is applied or held.
+    pub fn deploy(&self) -> Run {
+        self.commit();
+        self.once_with(&[])
+    }
+
+    /// Commits, and reconciles until everything is healthy.
+    #[track_caller]
+    pub fn settle(&self) -> Run {
+        self.commit();
+        self.once_with(&["--wait"]).ok()
+    }
+
+    pub fn diff(&self) -> Run {
+        Run::of(&mut self.named(&["diff"]))
+    }
+
+    /// A reconciler whose interval is too long to help, so that only watches can prompt it.
+    pub fn start(&self, flags: &[&str]) -> Background {
+        Background::start(self, self.named(&["run", "--repo", ".", "--interval", "1h"]).args(flags))
+    }
+
+    pub fn kubectl(&self, arguments: &[&str]) -> Run {
+        Run::of(
+            self.cluster_command("kubectl").args(["--namespace", &self.namespace]).args(arguments),
+        )
+    }
+
+    /// Creates objects as someone else than Stowage.
+    pub fn create(&self, manifests: &str) {
+        let path = self.home().join("created.yaml");
+        fs::write(&path, manifests.replace("$NS", &self.namespace)).unwrap();
+        Run::of(
+            self.cluster_command("kubectl")
+                .args(["create", "--field-manager", "other", "-f"])
+                .arg(path),
+        )
+        .ok();
+    }
+
+    /// Null if there is no such object.
+    pub fn get(&self, object: &str) -> Value {
+        let run = self.kubectl(&["get", object, "-o", "json", "--ignore-not-found"]).ok();
+        serde_json::from_str(&run.stdout).unwrap_or_default()
+    }
+
+    pub fn exists(&self, object: &str) -> bool {
+        let found = self.get(object);
+        !found.is_null() && found["metadata"]["deletionTimestamp"].is_null()
+    }
+
+    #[track_caller]
+    pub fn uid(&self, object: &str) -> String {
+        self.get(object)["metadata"]["uid"].as_str().unwrap().to_owned()
+    }
+
+    pub fn status_branch(&self) -> String {
+        if self.namespace == "default" {
+            "stowage/status".into()
+        } else {
+            format!("stowage/status-{}", self.namespace)
+        }
+    }
+
+    /// Null until there is a status commit.
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&Run::of(&mut self.named(&["status", "-o", "json"])).stdout)
+            .unwrap_or_default()
+    }
+
+    /// Every write, dry runs aside, that was sent for this scenario, by the API server's audit log.
+    pub fn writes(&self) -> Vec<String> {
+        let log = fs::read_to_string(self.kubeconfig.with_file_name("audit.log")).unwrap();
+        let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let requests = events.map(|event| format!("{} {}", event["verb"], event["requestURI"]));
+        requests
+            .filter(|request| {
+                !request.contains("dryRun")
+                    && (self.own_sandbox.is_some() || request.contains(&self.namespace))
+            })
+            .collect()
+    }
+}
+
+/// A process whose output, of both kinds, goes to one file.
+pub struct Background {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Background {
+    pub fn start(repo: &Repo, command: &mut Command) -> Self {
+        let (file, log): (File, _) =
+            tempfile::NamedTempFile::new_in(repo.home()).unwrap().keep().unwrap();
+        Self { child: command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(), log }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, text: &str) {
+        eventually(text, || self.log().contains(text));
+    }
+
+    /// The exit code, unless the signal ended it.
+    pub fn stop(&mut self, signal: Signal) -> Option<i32> {
+        if self.child.try_wait().unwrap().is_none() {
+            kill_process(Pid::from_child(&self.child), signal).unwrap();
+        }
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        self.stop(Signal::TERM);
+        if std::thread::panicking() {
+            eprintln!("--- in the background\n{}", self.log());
+        }
+    }
+}
