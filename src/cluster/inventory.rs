@@ -162,3 +162,29 @@ mod as_rows {
             .collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fleet::GroupKind;
+
+    #[test]
+    fn format_1_opens_whole() {
+        let stored = Object(
+            serde_json::from_str(include_str!("../../tests/fixtures/inventory-1.json")).unwrap(),
+        );
+        let inventory = Inventory::unpack(&stored).unwrap();
+        let key = ObjectKey {
+            kind: GroupKind::new("apps", "Deployment"),
+            namespace: Some("default".into()),
+            name: "api".into(),
+        };
+        let entry = InventoryEntry { application: AppName::new("shop"), uid: Some("42".into()) };
+        assert_eq!(inventory.objects, [((ClusterName::local(), key), entry)].into());
+        assert_eq!(inventory.revisions[&AppName::new("shop")].as_str(), "abc");
+        assert_eq!(
+            inventory.source.unwrap().to_string(),
+            "https://git.example.com/shop (path live)"
+        );
+    }
+}

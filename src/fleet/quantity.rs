@@ -19,7 +19,7 @@ pub struct Quantity(u64);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum QuantityError {
-    #[error("is not a quantity such as `500m`, `2` or `256Mi`")]
+    #[error("is not a quantity")]
     Malformed,
     #[error("is negative")]
     Negative,

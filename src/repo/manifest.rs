@@ -123,7 +123,10 @@ fn check_name(object: &Object) -> Option<Diagnostic> {
     let (kind, name) = (object.kind().kind, object.name());
     // Kinds differ in what they allow, but a name always becomes one part of a URL's path.
     let fits_a_url = |c: char| c.is_ascii_graphic() && !r#"/%?#\"<>^`{|}"#.contains(c);
-    if name.is_empty() {
+    if !matches!(object.at(&["metadata", "name"]), Value::Null | Value::String(_)) {
+        // Reported with its own line, when the object was read.
+        None
+    } else if name.is_empty() {
         let problem = Diagnostic::error(format!("this {kind} has no `metadata.name`"));
         Some(
             problem.hint(

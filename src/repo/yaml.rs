@@ -16,6 +16,7 @@ const DEEPEST_NESTING: usize = 100;
 /// Aliases may add this many values per byte of the file, so that memory stays in step with it.
 const ALIAS_GROWTH: usize = 4;
 const TEXT_GROWTH: usize = 256;
+const NO_TEMPLATES: &str = "`{{ … }}` is not expanded; list a template in .stowageignore";
 
 /// Every document of a file but the empty ones.
 pub fn parse_yaml(file: &TextFile) -> Result<Vec<Node>, Diagnostic> {
@@ -66,6 +67,9 @@ fn explain(error: &Error, file: &TextFile) -> Diagnostic {
             format!("`{}` is given twice", key.as_deref().unwrap_or("this key")),
             "remove one, or put `---` between two objects",
         ),
+        Error::Unexpected { .. } if line.contains("{{") => {
+            ("this is a template, not YAML".into(), NO_TEMPLATES)
+        }
         Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
             (format!("values nest over {DEEPEST_NESTING} deep"), "flatten them")
         }
@@ -87,7 +91,7 @@ fn syntax_hint(line: &str, text: &str) -> &'static str {
     } else if line.contains('\t') {
         "indent with spaces, not tabs"
     } else if line.contains("{{") {
-        "templates are not expanded; list the file in .stowageignore if it is one"
+        NO_TEMPLATES
     } else {
         "check the indentation, quotes and brackets here and just above"
     }

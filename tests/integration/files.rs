@@ -97,6 +97,7 @@ fn what_only_looks_skippable_is_an_error() {
         ("apiVersion:v1\nkind:ConfigMap", "one piece of text"),
         ("version https://git-lfs.example.com/spec/v1\nsize 1", "Git LFS pointer"),
         ("{apiVersion: v1, kind: List, item: []}", "no list of `items`"),
+        ("apiVersion: v1\nkind: {{ .Kind }}", "this is a template"),
         ("apiVersion: v1", "has no `kind`"),
         (&format!("{object}{object}"), "a.yaml:5:1: `apiVersion` is given twice"),
         (&format!("<<<<<<< HEAD\n{object}"), "merge conflict"),

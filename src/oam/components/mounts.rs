@@ -108,13 +108,19 @@ impl TryFrom<TypedFields> for TypedVolume {
     fn try_from(fields: TypedFields) -> Result<Self, Self::Error> {
         let source_name =
             match (fields.r#type, &fields.claim_name, &fields.cm_name, &fields.secret_name) {
-                (VolumeType::Pvc, name, ..) => name.clone().ok_or("needs `claimName`")?,
-                (VolumeType::ConfigMap, _, name, _) => name.clone().ok_or("needs `cmName`")?,
-                (VolumeType::Secret, .., name) => name.clone().ok_or("needs `secretName`")?,
+                (VolumeType::Pvc, name, ..) => {
+                    name.clone().ok_or("names no claim; add `claimName`")?
+                }
+                (VolumeType::ConfigMap, _, name, _) => {
+                    name.clone().ok_or("names no ConfigMap; add `cmName`")?
+                }
+                (VolumeType::Secret, .., name) => {
+                    name.clone().ok_or("names no Secret; add `secretName`")?
+                }
                 (VolumeType::EmptyDir, None, None, None) => String::new(),
                 // An empty folder in place of a claim would lose the data without a sign.
                 (VolumeType::EmptyDir, ..) => {
-                    return Err("needs a `type` of `pvc`, `configMap` or `secret`");
+                    return Err("needs a `type`; write `pvc`, `configMap` or `secret`");
                 }
             };
         Ok(Self { fields, source_name })

@@ -72,10 +72,9 @@ impl<'a> Decoder<'a> {
             MistakeKind::Consequence => return,
             MistakeKind::Missing(field) => Diagnostic::error(format!("`{path}` needs `{field}`"))
                 .hint(format!("add `{field}: …` there")),
-            MistakeKind::Wrong { message, hint } => Diagnostic {
-                hint: hint.clone(),
-                ..Diagnostic::error(format!("`{path}` {message}"))
-            },
+            MistakeKind::Wrong { message, hint } => {
+                Diagnostic::error(format!("`{path}` {message}")).hint(hint)
+            }
         };
         self.problems.push(problem.at(&place.position));
     }
@@ -152,7 +151,7 @@ struct Mistake {
 enum MistakeKind {
     Wrong {
         message: String,
-        hint: Option<String>,
+        hint: String,
     },
     Missing(&'static str),
     /// A field is missing only because it was misspelt or set aside, which is reported already.
@@ -160,22 +159,28 @@ enum MistakeKind {
 }
 
 impl Mistake {
-    fn wrong(message: impl Into<String>, hint: Option<String>) -> Self {
-        Self { kind: MistakeKind::Wrong { message: message.into(), hint }, place: None }
+    fn wrong(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self {
+            kind: MistakeKind::Wrong { message: message.into(), hint: hint.into() },
+            place: None,
+        }
     }
 }
 
 impl serde::de::Error for Mistake {
+    /// What follows a semicolon is the hint.
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Self::wrong(message.to_string(), None)
+        let message = message.to_string();
+        let (message, hint) = message.split_once("; ").unwrap_or((&message, "correct the value"));
+        Self::wrong(message, hint)
     }
 
     fn invalid_type(_: serde::de::Unexpected<'_>, expected: &dyn serde::de::Expected) -> Self {
-        Self::wrong(format!("must be {expected}"), None)
+        Self::custom(format_args!("must be {expected}"))
     }
 
     fn invalid_value(_: serde::de::Unexpected<'_>, expected: &dyn serde::de::Expected) -> Self {
-        Self::wrong(format!("must be {expected}"), None)
+        Self::custom(format_args!("must be {expected}"))
     }
 
     fn missing_field(field: &'static str) -> Self {

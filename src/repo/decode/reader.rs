@@ -64,7 +64,7 @@ impl<'a> Reader<'a> {
             _ => "write digits only, without quotes",
         };
         let message = format!("must be {expected}, but is {}", self.node.describe());
-        Mistake::wrong(message, Some(hint.to_owned()))
+        Mistake::wrong(message, hint)
     }
 
     fn whole_number<T: TryFrom<i64> + std::fmt::Display>(
@@ -166,7 +166,9 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     ) -> Result<V::Value, Mistake> {
         // Kubernetes' own type accepts any text, and would leave the mistake without a line.
         if name == "Quantity" {
-            Quantity::from_json(&self.node.to_json()).map_err(Mistake::custom)?;
+            Quantity::from_json(&self.node.to_json()).map_err(|why| {
+                Mistake::wrong(why.to_string(), "write an amount such as `500m`, `2` or `256Mi`")
+            })?;
         }
         visitor.visit_newtype_struct(self)
     }
@@ -212,7 +214,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         let text = self.node.text().unwrap_or_default();
         if !choices.contains(&text) {
             let hint = did_you_mean(text, choices.iter().copied());
-            return Err(Mistake::wrong("is not one of its allowed values", Some(hint)));
+            return Err(Mistake::wrong("is not one of its allowed values", hint));
         }
         visitor.visit_enum(StrDeserializer::new(text))
     }

@@ -19,6 +19,7 @@ pub enum Verdict {
 pub struct Webhook;
 
 impl Webhook {
+    #[expect(deprecated, reason = "ring is the provider that the Kubernetes client links already")]
     /// `decide` gets the `request` of each AdmissionReview. Returns once the server calls it.
     pub fn install(
         scenario: &Scenario,
