@@ -35,7 +35,7 @@ impl ClusterError {
                 let fields: Vec<String> = details
                     .into_iter()
                     .flat_map(|d| d.causes)
-                    .map(|cause| cause.field)
+                    .filter_map(|cause| cause.field.split('[').next().map(str::to_owned))
                     .filter(is_path)
                     .collect();
                 let place = if fields.is_empty() {

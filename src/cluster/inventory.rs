@@ -2,7 +2,7 @@
 //!
 //! Stored as gzipped JSON in one ConfigMap, so that every change to it is atomic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +18,7 @@ use super::store::system_key;
 use crate::fleet::{Address, AppName, ClusterName, Object, ObjectKey, RevisionId, json};
 
 const FORMAT: &str = "1";
+const INVENTORY_LABEL: &str = "stowage.dev/inventory";
 const CONTENT_KEY: &str = "inventory.json.gz";
 /// A ConfigMap holds 1 MiB.
 const LARGEST_PACKED: usize = 1_040_000;
@@ -48,6 +49,15 @@ pub struct InventoryEntry {
     pub application: AppName,
     /// `None` between the intent to create the object and the news that it exists.
     pub uid: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<JobRun>,
+}
+
+/// What is known of a Job after it has deleted itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobRun {
+    pub digest: String,
+    pub failed: bool,
 }
 
 impl Inventory {
@@ -105,12 +115,33 @@ impl Cluster {
             .unwrap_or_default())
     }
 
+    /// What the other reconcilers of this cluster own.
+    pub async fn neighbours_objects(&self) -> Result<BTreeSet<Address>> {
+        let own = self.inventory_key();
+        let mut objects = BTreeSet::new();
+        for stored in
+            self.list(&own.kind, None, Some(INVENTORY_LABEL.to_owned()), |object| object).await?
+        {
+            if stored.key() != own {
+                let inventory = Inventory::unpack(&stored)
+                    .with_context(|| format!("cannot read the inventory in {}", stored.key()))?;
+                objects.extend(inventory.objects.into_keys());
+            }
+        }
+        Ok(objects)
+    }
+
     pub async fn save_inventory(&self, inventory: &mut Inventory) -> Result<()> {
         let key = self.inventory_key();
         let stored = Object(json!({
             "apiVersion": "v1",
             "kind": "ConfigMap",
-            "metadata": {"name": key.name, "namespace": key.namespace, "resourceVersion": inventory.version},
+            "metadata": {
+                "name": key.name,
+                "namespace": key.namespace,
+                "labels": {INVENTORY_LABEL: self.instance.as_str()},
+                "resourceVersion": inventory.version,
+            },
             "data": {"format": FORMAT},
             "binaryData": {CONTENT_KEY: inventory.pack()?},
         }));
@@ -179,7 +210,8 @@ mod tests {
             namespace: Some("default".into()),
             name: "api".into(),
         };
-        let entry = InventoryEntry { application: AppName::new("shop"), uid: Some("42".into()) };
+        let entry =
+            InventoryEntry { application: AppName::new("shop"), uid: Some("42".into()), run: None };
         assert_eq!(inventory.objects, [((ClusterName::local(), key), entry)].into());
         assert_eq!(inventory.revisions[&AppName::new("shop")].as_str(), "abc");
         assert_eq!(

@@ -19,7 +19,7 @@ use kube::{Client, Config};
 
 pub use api::Write;
 pub use error::ClusterError;
-pub use inventory::{Inventory, InventoryEntry, SourceId};
+pub use inventory::{Inventory, InventoryEntry, JobRun, SourceId};
 pub use kinds::Kinds;
 pub use store::SYSTEM_NAMESPACE;
 pub use watch::Watches;

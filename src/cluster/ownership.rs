@@ -58,9 +58,10 @@ pub fn prepare(wanted: &Object, live: Option<&Object>, instance: &InstanceName) 
     prepared
 }
 
-/// A patch that hands what kubectl wrote under `spec` to this instance. An apply corrects only the
-/// fields that it states; after this patch it also removes those that were added by hand.
-pub fn claim_manual_edits(live: &Object, instance: &InstanceName) -> Option<Value> {
+/// A patch that hands this instance the fields under `spec` that have to go. An apply corrects the
+/// fields that it states, but removes only its own: not those that were added by hand with kubectl,
+/// nor defaults that Git has since ruled out.
+pub fn claim_strays(wanted: &Object, live: &Object, instance: &InstanceName) -> Option<Value> {
     // Most of these kinds' `spec` cannot change, so removing from it would fail for ever.
     if matches!(
         live.kind().pair(),
@@ -72,11 +73,32 @@ pub fn claim_manual_edits(live: &Object, instance: &InstanceName) -> Option<Valu
     let own = entries.iter().position(|entry| is_applied_by(entry, instance.as_str()))?;
     let own_version = entries[own]["apiVersion"].clone();
     let mut claimed = Vec::new();
+    for strategy in ["strategy", "updateStrategy"] {
+        let (new, old) = (wanted.at(&["spec", strategy]), live.at(&["spec", strategy]));
+        if old["type"] == "RollingUpdate"
+            && new["type"].is_string()
+            && new["type"] != old["type"]
+            && new["rollingUpdate"].is_null()
+        {
+            let defaults = old["rollingUpdate"]
+                .as_object()
+                .into_iter()
+                .flatten()
+                .map(|(field, _)| format!("f:{field}"));
+            let fields: Value =
+                defaults.chain([".".to_owned()]).map(|field| (field, json!({}))).collect();
+            claimed.push(json!({format!("f:{strategy}"): {"f:rollingUpdate": fields}}));
+        }
+    }
     for entry in &mut entries {
         let manager = json::text(&entry["manager"]);
         // Removing the mark of `kubectl rollout restart` would restart the pods once more.
-        let is_manual = manager.starts_with("kubectl") && manager != "kubectl-rollout";
-        if !is_manual || !entry["subresource"].is_null() || entry["apiVersion"] != own_version {
+        let stays: &[&str] =
+            if manager == "kubectl-rollout" { &[".", "f:template"] } else { &[".", "f:replicas"] };
+        if !manager.starts_with("kubectl")
+            || !entry["subresource"].is_null()
+            || entry["apiVersion"] != own_version
+        {
             continue;
         }
         let Some(Value::Object(spec)) = json::existing(entry, &["fieldsV1", "f:spec"]) else {
@@ -84,7 +106,7 @@ pub fn claim_manual_edits(live: &Object, instance: &InstanceName) -> Option<Valu
         };
         let (left, taken): (serde_json::Map<_, _>, _) = std::mem::take(spec)
             .into_iter()
-            .partition(|(field, _)| field == "f:replicas" || field == ".");
+            .partition(|(field, _)| stays.contains(&field.as_str()));
         *spec = left;
         if spec.is_empty() {
             json::remove(entry, &["fieldsV1", "f:spec"]);

@@ -68,10 +68,13 @@ pub fn render(document: &Node, problems: &mut Vec<Diagnostic>) -> (Header, Vec<C
 }
 
 fn read_header(document: &Node, problems: &mut Vec<Diagnostic>) -> Header {
-    if document.text_at(&["apiVersion"]) != Some(API_VERSION) {
-        let problem = Diagnostic::error("this version of Application is not supported")
-            .hint(format!("write `apiVersion: {API_VERSION}`"));
-        problems.push(problem.at(document.position_of(&["apiVersion"])));
+    for (key, expected) in [("apiVersion", API_VERSION), ("kind", "Application")] {
+        if document.text_at(&[key]) != Some(expected) {
+            let problem = Diagnostic::error(format!("this is not the `{key}` of an Application"));
+            problems.push(
+                problem.at(document.position_of(&[key])).hint(format!("write `{key}: {expected}`")),
+            );
+        }
     }
     let name = document.text_at(&["metadata", "name"]).unwrap_or_default();
     // It becomes the value of a label on every object.

@@ -26,6 +26,8 @@ use crate::repo::Manifest;
 pub struct PlanInput<'a> {
     /// Valid ones only. The pods of any other application stay where they are, like anyone else's.
     pub applications: Vec<&'a Application>,
+    /// Those of them that are sized as if no metric had a value.
+    pub keeping_size: BTreeSet<&'a AppName>,
     pub fleet: &'a Fleet,
     pub metrics: &'a MetricValues,
     pub spread: bool,

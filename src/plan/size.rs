@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{ApplicationPlan, PlanInput, Refusal};
-use crate::ampl::Instance;
+use crate::ampl::{Instance, MetricValues};
 use crate::diagnostic::{Diagnostic, has_errors, quoted_list};
 use crate::fleet::{
     Address, CPU, GPU, MEMORY, Object, Quantity, Replicas, Workload, autoscaled_workload, json,
@@ -45,7 +45,13 @@ pub fn size(
         ..ApplicationPlan::default()
     };
     if let Some(sizing) = &application.sizing {
-        apply_model(sizing, input, autoscaled, &mut plan);
+        apply_model(
+            sizing,
+            input.keeping_size.contains(&application.name),
+            input,
+            autoscaled,
+            &mut plan,
+        );
     }
     for Component { cluster, manifests, .. } in &mut plan.components {
         for manifest in manifests {
@@ -65,11 +71,15 @@ fn running<'a>(input: &PlanInput<'a>, (cluster, key): &Address) -> Option<&'a Wo
 
 fn apply_model(
     sizing: &Sizing,
+    keeps_size: bool,
     input: &PlanInput,
     autoscaled: &BTreeSet<Address>,
     plan: &mut ApplicationPlan,
 ) {
-    let mut instance = sizing.model.instantiate(input.metrics, &mut plan.problems);
+    let no_metrics = MetricValues::new();
+    let mut instance = sizing
+        .model
+        .instantiate(if keeps_size { &no_metrics } else { input.metrics }, &mut plan.problems);
     let mut live_values = Vec::new();
     for binding in &sizing.bindings {
         let address = workload_of(binding, &mut plan.components).map(|(address, _)| address);
@@ -99,6 +109,7 @@ fn apply_model(
 
     let mut program = instance.program();
     let mut goals = match instance.missing.first() {
+        _ if keeps_size => vec![(Sense::Minimize, distance_from(&live_values, &mut program))],
         None => instance.goals(),
         Some(first) => {
             let warning = Diagnostic::warning(format!("no value for {}", quoted_list(&instance.missing))).hint(format!(

@@ -74,6 +74,7 @@ impl Case {
         let applications = self.revision.applications.values().collect();
         PlanInput {
             applications,
+            keeping_size: BTreeSet::new(),
             fleet: &self.fleet,
             metrics: &self.metrics,
             spread,

@@ -144,7 +144,7 @@ fn is_early(error: &ClusterError, step: &Step) -> bool {
 async fn write(cluster: &Cluster, step: &mut Step) -> Result<(), ClusterError> {
     step.prepare(cluster)?;
     if let Some(live) = &step.live
-        && let Some(patch) = ownership::claim_manual_edits(live, &cluster.instance)
+        && let Some(patch) = ownership::claim_strays(&step.manifest.object, live, &cluster.instance)
     {
         step.live = Some(cluster.merge_patch(live, &patch).await?);
     }

@@ -30,6 +30,7 @@ pub struct Step {
     pub action: Option<Action>,
     /// What the server would make of it. `None` if it cannot say before other steps are done.
     pub outcome: Option<Object>,
+    pub is_refused: bool,
 }
 
 /// Pairs of a wanted object and a live version that are known to agree, which saves the dry run.
@@ -66,7 +67,7 @@ impl Agreements {
 
 pub struct Comparison {
     pub steps: Vec<Step>,
-    /// Applications of which the server would refuse a part. Nothing of them may be applied.
+    /// Applications of which the server would refuse a part.
     pub refused: BTreeMap<AppName, (Hold, Vec<Diagnostic>)>,
 }
 
@@ -92,9 +93,10 @@ pub async fn compare(
             live: lookup.clone().unwrap_or_default(),
             action: None,
             outcome: None,
+            is_refused: false,
         };
         let result = match lookup {
-            Ok(_) if known.contains(&step) => Ok(()),
+            Ok(_) if known.contains(&step) || live.is_remembered(&step.address.1) => Ok(()),
             Ok(_) => examine(cluster, &mut step).await,
             Err(error) => Err(error),
         };
@@ -108,7 +110,7 @@ pub async fn compare(
     }
     let prerequisites = Prerequisites::among(examined.iter().map(|(step, _)| step));
     let mut comparison = Comparison { steps: Vec::new(), refused: BTreeMap::new() };
-    for (step, result) in examined {
+    for (mut step, result) in examined {
         match result {
             Err(error @ ClusterError::Unreachable(_)) => return Err(error),
             Err(error) if !prerequisites.excuse(&step, &error) => {
@@ -120,6 +122,7 @@ pub async fn compare(
                     *hold = Hold::INVALID;
                 }
                 problems.push(refusal(cluster, &step, &error, redactor));
+                step.is_refused = true;
             }
             Ok(()) if step.action.is_none() => agreements.record(&step),
             _ => {}
@@ -132,6 +135,12 @@ pub async fn compare(
 impl Step {
     fn write_action(&self) -> Action {
         if self.live.is_some() { Action::Update } else { Action::Create }
+    }
+
+    fn has_strays(&self, cluster: &Cluster) -> bool {
+        self.live.as_ref().is_some_and(|live| {
+            ownership::claim_strays(&self.manifest.object, live, &cluster.instance).is_some()
+        })
     }
 
     /// What to send, unless the live object is another reconciler's.
@@ -155,7 +164,14 @@ async fn examine(cluster: &Cluster, step: &mut Step) -> Result<(), ClusterError>
     let outcome = loop {
         let mut wanted = step.prepare(cluster)?;
         json::remove(&mut wanted.0, &["metadata", "resourceVersion"]);
-        let outcome = cluster.apply(&wanted, Write::DryRun).await?;
+        let outcome = match cluster.apply(&wanted, Write::DryRun).await {
+            // The fields that make it invalid may be just those that the real write removes.
+            Err(error) if error.has_code(422) && step.has_strays(cluster) => {
+                step.action = Some(Action::Update);
+                return Ok(());
+            }
+            outcome => outcome?,
+        };
         // What a controller wrote since the object was read would look like a difference.
         let read_at = step.live.as_ref().and_then(|live| live.metadata("resourceVersion"));
         if outcome.metadata("resourceVersion") == read_at || attempts.next().is_none() {
@@ -168,9 +184,8 @@ async fn examine(cluster: &Cluster, step: &mut Step) -> Result<(), ClusterError>
         ownership::content(live) == ownership::content(&outcome)
             // A field that is right but not owned would stay when it leaves Git.
             && ownership::applied_fields(live, instance.as_str()) == ownership::applied_fields(&outcome, instance.as_str())
-            && ownership::claim_manual_edits(live, instance).is_none()
     });
-    if !agrees {
+    if !agrees || step.has_strays(cluster) {
         step.action = Some(step.write_action());
         step.outcome = Some(outcome);
     }

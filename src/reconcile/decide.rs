@@ -32,6 +32,11 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
         let active = roster.active();
         let input = PlanInput {
             applications: active.iter().map(|version| version.application).collect(),
+            keeping_size: active
+                .iter()
+                .filter(|version| version.keeps_size)
+                .map(|version| &version.application.name)
+                .collect(),
             fleet: world.fleet,
             metrics: world.metrics,
             spread: roster.head.config.placement.spread,
@@ -77,7 +82,7 @@ fn denials<'a>(
     world: &World,
 ) -> Vec<(&'a AppName, Vec<Diagnostic>)> {
     let mut by_revision: BTreeMap<_, (&[_], Vec<_>, Vec<_>)> = BTreeMap::new();
-    for Version { application, revision } in active {
+    for Version { application, revision, .. } in active {
         let Some(sized) = plan
             .applications
             .get(&application.name)

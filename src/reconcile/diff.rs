@@ -32,9 +32,9 @@ impl ObjectDiff {
         if step
             .live
             .as_ref()
-            .is_some_and(|live| ownership::claim_manual_edits(live, instance).is_some())
+            .is_some_and(|live| ownership::claim_strays(wanted, live, instance).is_some())
         {
-            diff.diff.push_str("# whatever kubectl has added under `spec` is removed as well\n");
+            diff.diff.push_str("# fields under `spec` that kubectl added, or that no longer apply, are removed too\n");
         }
         Some(diff)
     }

@@ -1,18 +1,20 @@
 //! Everything that a pass would do, worked out without writing anything.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
 use super::compare::{Agreements, Step, compare};
 use super::decide::{Decision, World, decide};
+use super::expiry::ExpiringJobs;
 use super::live::Live;
+use super::prune;
 use super::roster::Roster;
 use super::verdicts::Verdicts;
 use crate::ampl::MetricValues;
 use crate::cluster::{Cluster, Inventory};
 use crate::diagnostic::{Diagnostic, Redactor};
-use crate::fleet::{AppName, Fleet, Object, Snapshot};
+use crate::fleet::{Address, AppName, Fleet, Object, Snapshot, planning_fields};
 use crate::render::Revision;
 
 /// What is remembered between passes only to save work.
@@ -27,6 +29,8 @@ pub struct Draft<'a> {
     pub steps: Vec<Step>,
     /// Also has every object of the inventory.
     pub live: Live,
+    /// What other reconcilers own, if that matters for pruning.
+    pub neighbours: BTreeSet<Address>,
     pub observed: Vec<Object>,
     pub fleet: Fleet,
     /// What belongs to no application.
@@ -58,7 +62,19 @@ pub async fn draft<'a>(
         .await?;
     live.read(cluster, inventory.objects.keys().map(|(_, key)| (key.clone(), None)).collect())
         .await?;
-    let observed = cluster.observe().await?;
+    let mut observed = cluster.observe().await?;
+    let expiring = ExpiringJobs::among(&active);
+    for (address, entry) in inventory.objects.iter().filter(|(_, entry)| entry.run.is_some()) {
+        let remembered = expiring.remembered(address, entry);
+        if let Some(job) = remembered.filter(|_| matches!(live.get(&address.1), Ok(None))) {
+            observed.push(planning_fields(&job));
+            live.remember(job);
+        }
+    }
+    let neighbours = match prune::may_delete_containers(head, inventory) {
+        true => cluster.neighbours_objects().await?,
+        false => BTreeSet::new(),
+    };
     let (snapshot, mut problems) = Snapshot::from_objects(&observed, &head.config.prices);
     problems.extend(head.general_problems(metrics));
     let fleet = Fleet::from([(cluster.name.clone(), snapshot)]);
@@ -93,21 +109,29 @@ pub async fn draft<'a>(
         .await?;
         let comparison =
             compare(cluster, &decision.plan, &live, &mut caches.agreements, &redactor).await?;
-        if comparison.refused.is_empty() {
+        let mut fell_back = false;
+        for (name, (hold, problems)) in comparison.refused {
+            // What was applied once need not go in whole again, so its other objects are still corrected.
+            if decision.roster.is_at_last_good(&name) {
+                decision.roster.report(&name, hold, problems);
+                continue;
+            }
+            // Only these holds carry over. Others may have lacked just the room that is now free.
+            fell_back = true;
+            decision.roster.hold(&name, hold, problems);
+            roster.entries.extend(decision.roster.entries.remove_entry(&name));
+        }
+        if !fell_back {
             return Ok(Draft {
                 decision,
                 steps: comparison.steps,
                 live,
+                neighbours,
                 observed,
                 fleet,
                 problems,
                 redactor,
             });
-        }
-        // Only these holds carry over. Others may have lacked just the room that is now free.
-        for (name, (hold, problems)) in comparison.refused {
-            decision.roster.hold(&name, hold, problems);
-            roster.entries.extend(decision.roster.entries.remove_entry(&name));
         }
     }
 }

@@ -13,6 +13,7 @@ pub type Lookup = Result<Option<Object>, ClusterError>;
 pub struct Live {
     objects: BTreeMap<ObjectKey, Lookup>,
     listed: BTreeSet<(GroupKind, Option<String>)>,
+    remembered: BTreeSet<ObjectKey>,
 }
 
 impl Live {
@@ -78,6 +79,16 @@ impl Live {
             // A version that is not served says nothing of the object in another.
             Some(Err(_)) | None => false,
         }
+    }
+
+    /// Lets an object that has done its work and gone count as present.
+    pub fn remember(&mut self, object: Object) {
+        self.remembered.insert(object.key());
+        self.objects.insert(object.key(), Ok(Some(object)));
+    }
+
+    pub fn is_remembered(&self, key: &ObjectKey) -> bool {
+        self.remembered.contains(key)
     }
 
     pub fn get(&self, key: &ObjectKey) -> &Lookup {

@@ -4,9 +4,11 @@
 
 mod apply;
 mod compare;
+mod contest;
 mod decide;
 mod diff;
 mod draft;
+mod expiry;
 mod live;
 mod markdown;
 mod pass;

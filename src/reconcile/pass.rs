@@ -9,6 +9,7 @@ use futures::{StreamExt, stream};
 use super::apply::{apply, waiting_components};
 use super::compare::Step;
 use super::draft::{Caches, Draft, draft};
+use super::expiry::ExpiringJobs;
 use super::plan_report::PlanReport;
 use super::prune::{Fate, fates};
 use super::publish::Record;
@@ -59,14 +60,18 @@ impl Reconciler {
         self.cluster.discover().await?;
         let mut stored = self.cluster.load_inventory().await?;
         let mut inventory = stored.clone();
-        inventory.note_source(&SourceId {
-            url: self.source.location().identity(),
-            path: self.settings.path.clone(),
-        });
+
         self.render_history(id, &inventory)?;
         let (_, history) = &self.history;
         let head =
             history.get(id).ok_or_else(|| anyhow::anyhow!("commit {id} was not rendered"))?;
+        // A mistyped path has no objects, and is no second repository.
+        if head.objects().next().is_some() || head.config.prune.allow_empty {
+            inventory.note_source(&SourceId {
+                url: self.source.location().identity(),
+                path: self.settings.path.clone(),
+            });
+        }
         let last_good = inventory
             .revisions
             .iter()
@@ -89,6 +94,7 @@ impl Reconciler {
             inventory.objects.entry(step.address.clone()).or_insert_with(|| InventoryEntry {
                 application: step.application.clone(),
                 uid: None,
+                run: None,
             });
         }
         // The intent is saved first, so that a crash cannot leave an object that nothing lists.
@@ -106,6 +112,7 @@ impl Reconciler {
             .collect();
         let failures = apply(&mut self.cluster, due, &draft.redactor).await;
 
+        let expiring = ExpiringJobs::among(&draft.decision.roster.active());
         let mut progress = Progress { failures, ..Progress::default() };
         for (step, intended) in draft.steps.iter().zip(intended) {
             if step.action.is_some() {
@@ -116,10 +123,11 @@ impl Reconciler {
             progress
                 .changes
                 .extend(intended.map(|action| Change::new(action, step.address.clone())));
+            let run = step.live.as_ref().and_then(|live| expiring.run(&step.address, live));
             let uid = step.live.as_ref().and_then(|live| live.metadata("uid")).map(str::to_owned);
             inventory.objects.insert(
                 step.address.clone(),
-                InventoryEntry { application: step.application.clone(), uid },
+                InventoryEntry { application: step.application.clone(), uid, run },
             );
         }
         let roster = &draft.decision.roster;
@@ -190,7 +198,9 @@ fn due_steps(draft: &Draft, inventory: &Inventory) -> Vec<bool> {
         let waiting = waiting_components(components, steps);
         steps
             .iter()
-            .map(|step| step.action.is_some() && !waiting.contains(&step.component))
+            .map(|step| {
+                step.action.is_some() && !step.is_refused && !waiting.contains(&step.component)
+            })
             .collect()
     };
     draft.steps.chunk_by(|a, b| a.application == b.application).flat_map(of_application).collect()

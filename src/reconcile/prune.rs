@@ -37,6 +37,16 @@ fn in_git(head: &Revision) -> BTreeSet<Address> {
         .collect()
 }
 
+/// Whether a namespace or a definition may be about to go.
+pub fn may_delete_containers(head: &Revision, inventory: &Inventory) -> bool {
+    let in_git = in_git(head);
+    let mut gone = inventory.objects.keys().filter(|address| !in_git.contains(address));
+    gone.any(|(_, key)| {
+        (key.kind.is_namespace() || key.kind.is_crd())
+            && missing_opt_in(key, head.config.prune).is_none()
+    })
+}
+
 /// The objects whose room a plan may count on.
 pub fn leaving(roster: &Roster, inventory: &Inventory) -> BTreeMap<Address, AppName> {
     if pause(roster.head, inventory).is_some() {
@@ -63,6 +73,12 @@ pub fn fates<'a>(
     let pause = pause(head, inventory);
     let newcomer = unfinished.iter().find(|name| !inventory.revisions.contains_key(name));
 
+    // With a slip in its kind or namespace, a moved object looks like another one of the same name.
+    let held_back = unfinished.iter().filter_map(|name| head.applications.get(name));
+    let namesakes: BTreeMap<&str, &AppName> = held_back
+        .flat_map(|held| held.manifests().map(|manifest| (manifest.object.name(), &held.name)))
+        .collect();
+
     let fate = |key: &ObjectKey, entry: &InventoryEntry| {
         let owner = &entry.application;
         let live = match draft.live.get(key) {
@@ -76,7 +92,12 @@ pub fn fates<'a>(
             Some(new) if !head.applications.contains_key(owner) => Some(format!(
                 "`{owner}` may have been renamed to `{new}`, which is not applied yet"
             )),
-            _ => missing_opt_in(key, head.config.prune),
+            _ => match namesakes.get(key.name.as_str()).or(namesakes.get(owner.as_str())) {
+                Some(held) => {
+                    Some(format!("it may have moved to `{held}`, which is not applied yet"))
+                }
+                None => missing_opt_in(key, head.config.prune),
+            },
         };
         reason.map_or(Fate::Delete(live), Fate::Keep)
     };
@@ -91,6 +112,7 @@ pub fn fates<'a>(
             .filter(|(_, fate)| matches!(fate, Fate::Keep(_)))
             .map(|(address, _)| address.clone()),
     );
+    staying.extend(draft.neighbours.iter().cloned());
     for ((cluster, key), fate) in &mut fates {
         let Fate::Delete(live) = fate else { continue };
         let defined = live.defined_kind();

@@ -1,8 +1,8 @@
 //! Which version of each application a pass works with.
 //!
 //! An application starts at the newest revision. A fault drops it to its last good revision, where
-//! scaling and drift correction go on; a fault there too freezes it. It never climbs within a
-//! pass, so deciding always ends.
+//! scaling and drift correction go on; the next fault to that revision at its present size; and one
+//! more freezes it. It never climbs within a pass, so deciding always ends.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +21,8 @@ pub struct Roster<'a> {
 pub struct Entry<'a> {
     /// `None` once frozen: its objects are neither applied nor pruned.
     pub current: Option<Version<'a>>,
-    fallback: Option<Version<'a>>,
+    /// The next one last.
+    fallbacks: Vec<Version<'a>>,
     /// Why the newest revision is not applied.
     pub hold: Option<Hold>,
     pub problems: Vec<Diagnostic>,
@@ -31,6 +32,8 @@ pub struct Entry<'a> {
 pub struct Version<'a> {
     pub application: &'a Application,
     pub revision: &'a Revision,
+    pub is_last_good: bool,
+    pub keeps_size: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +51,13 @@ impl<'a> Roster<'a> {
     /// `last_good` has, for each deployed application, its revision if that can still be read.
     pub fn new(head: &'a Revision, last_good: &BTreeMap<AppName, &'a Revision>) -> Self {
         let version = |name: &AppName, revision: &'a Revision| {
-            Some(Version { application: revision.applications.get(name)?, revision })
+            let is_last_good = last_good.get(name).is_some_and(|last| last.id == revision.id);
+            Some(Version {
+                application: revision.applications.get(name)?,
+                revision,
+                is_last_good,
+                keeps_size: false,
+            })
         };
         let mut entries = BTreeMap::new();
         let mut traced = BTreeSet::new();
@@ -73,18 +82,24 @@ impl<'a> Roster<'a> {
             let fallback = earlier.filter(|version| {
                 version.application.is_valid() && !has_errors(&version.revision.problems)
             });
+            let proven = fallback
+                .or(current.filter(|version| version.is_last_good && !has_errors(&problems)));
+            let unscaled = proven
+                .filter(|version| version.application.sizing.is_some())
+                .map(|version| Version { keeps_size: true, ..version });
+            let mut fallbacks: Vec<Version> = unscaled.into_iter().chain(fallback).collect();
             if has_errors(&problems) {
                 entries.insert(
                     name.clone(),
                     Entry {
-                        current: fallback,
-                        fallback: None,
+                        current: fallbacks.pop(),
+                        fallbacks,
                         hold: Some(Hold::INVALID),
                         problems,
                     },
                 );
             } else if current.is_some() {
-                entries.insert(name.clone(), Entry { current, fallback, hold: None, problems });
+                entries.insert(name.clone(), Entry { current, fallbacks, hold: None, problems });
             }
         }
         entries.retain(|name, _| !traced.contains(name));
@@ -116,14 +131,26 @@ impl<'a> Roster<'a> {
         self.entries.get(name).is_some_and(|entry| entry.hold.is_some())
     }
 
+    pub fn is_at_last_good(&self, name: &AppName) -> bool {
+        self.entries
+            .get(name)
+            .and_then(|entry| entry.current)
+            .is_some_and(|version| version.is_last_good)
+    }
+
     /// Drops the application one step, and says whether it has a version left.
     pub fn hold(&mut self, name: &AppName, hold: Hold, problems: Vec<Diagnostic>) -> bool {
-        self.note(name, problems);
+        self.report(name, hold, problems);
         let Some(entry) = self.entries.get_mut(name) else { return false };
-        entry.hold.get_or_insert(hold);
         // Going back for a passing fault would undo a rollout that is half done.
-        entry.current = entry.fallback.take().filter(|_| hold != Hold::Failed);
+        entry.current = entry.fallbacks.pop().filter(|_| hold != Hold::Failed);
         entry.current.is_some()
+    }
+
+    /// Marks the application as held, and leaves it at its version.
+    pub fn report(&mut self, name: &AppName, hold: Hold, problems: Vec<Diagnostic>) {
+        self.note(name, problems);
+        self.entries.entry(name.clone()).and_modify(|entry| _ = entry.hold.get_or_insert(hold));
     }
 
     pub fn note(&mut self, name: &AppName, problems: Vec<Diagnostic>) {

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::contest::Contests;
 use super::publish::{ForeignBranch, Record};
 use super::{ApplicationStatus, Publisher, Reconciler, State, StatusReport};
 use crate::diagnostic::{Diagnostic, printable};
@@ -17,6 +18,7 @@ use crate::git::Source;
 
 /// A rollout is a burst of events, which one pass can take in together.
 const SETTLING: Duration = Duration::from_millis(200);
+const CONTESTED_REST: Duration = Duration::from_secs(15);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
 pub struct Once {
@@ -93,6 +95,7 @@ impl Reconciler {
         records: watch::Sender<Option<Arc<Record>>>,
     ) -> Result<()> {
         let mut retry = FIRST_RETRY;
+        let mut contests = Contests::default();
         let mut reported: Option<Arc<Record>> = None;
         loop {
             let Some(revision) = revisions.borrow_and_update().clone() else {
@@ -100,9 +103,11 @@ impl Reconciler {
                 continue;
             };
             let started = Instant::now();
+            let mut is_contested = false;
             let wants_retry = match self.pass(&revision).await.map(Arc::new) {
                 Ok(record) => {
                     log_news(reported.as_ref().map(|record| &record.status), &record.status);
+                    is_contested = contests.note(&record.plan);
                     records.send_replace(Some(Arc::clone(&record)));
                     let status = &reported.insert(record).status;
                     status.applications.iter().any(|application| application.state == State::Failed)
@@ -117,7 +122,7 @@ impl Reconciler {
             let pause = if wants_retry { retry.min(interval) } else { interval };
             retry = if wants_retry { pause.saturating_mul(2) } else { FIRST_RETRY };
             // Resting as long as the pass took keeps a busy cluster from costing a whole core.
-            let rest = started.elapsed().max(SETTLING);
+            let rest = started.elapsed().max(if is_contested { CONTESTED_REST } else { SETTLING });
             tokio::select! {
                 changed = revisions.changed() => changed?,
                 () = async { self.watches.changed().await; sleep(rest).await } => {}

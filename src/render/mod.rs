@@ -174,8 +174,8 @@ pub fn render(id: Option<RevisionId>, repository: Repository, known: &Scopes) ->
         problems.extend(companions.unclaimed());
     }
 
-    let stand_ins = unreadable.into_iter().map(|(path, problem)| {
-        Application::new(&path, Origin::UnreadableFile, Vec::new(), vec![problem])
+    let stand_ins = unreadable.into_iter().map(|(path, problems)| {
+        Application::new(&path, Origin::UnreadableFile, Vec::new(), problems)
     });
     let mut applications = name_uniquely(declared, plain.into_iter().chain(stand_ins));
     conflicts::report(&mut applications);

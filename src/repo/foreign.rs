@@ -57,6 +57,12 @@ impl ToolFolders {
     }
 }
 
+pub fn ciphertext(document: &Node) -> Option<Diagnostic> {
+    let problem = Diagnostic::error("SOPS ciphertext is not supported yet")
+        .at(&document.get("sops")?.position);
+    Some(problem.hint("create the Secret in the cluster by other means"))
+}
+
 pub fn unsupported_document(document: &Node) -> Option<Diagnostic> {
     let group = document.text_at(&["apiVersion"])?.split('/').next()?;
     let kind = document.text_at(&["kind"])?;
@@ -65,15 +71,11 @@ pub fn unsupported_document(document: &Node) -> Option<Diagnostic> {
             Diagnostic::error(format!("{what} is not supported yet")).at(&node.position).hint(hint),
         )
     };
-    if let Some(sops) = document.get("sops") {
-        return unsupported(
-            "SOPS ciphertext".into(),
-            sops,
-            "create this Secret in the cluster by other means",
-        );
+    if let Some(problem) = ciphertext(document) {
+        return Some(problem);
     }
     let tool = match group {
-        "core.oam.dev" if kind != "Application" => Some("KubeVela"),
+        "core.oam.dev" => Some("KubeVela"),
         "kustomize.config.k8s.io" => Some("Kustomize"),
         "kustomize.toolkit.fluxcd.io" | "helm.toolkit.fluxcd.io" => Some("Flux"),
         _ => None,

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::foreign::{ToolFolders, unsupported_document};
+use super::foreign::{ToolFolders, ciphertext};
 use super::path::{extension, file_name, folder_of};
+use super::yaml::parse_documents;
 use super::{
     Config, Content, Folder, Manifest, ModelFile, Node, Repository, SnapshotFile, TextFile, Tree,
-    parse_yaml,
 };
-use crate::diagnostic::Diagnostic;
+use crate::diagnostic::{Diagnostic, closest};
 use crate::fleet::ClusterName;
 
 pub fn load(tree: Tree) -> Repository {
@@ -19,7 +19,7 @@ pub fn load(tree: Tree) -> Repository {
         match Role::of(&path) {
             Role::Settings | Role::Policy => repository.problems.push(problem),
             _ if path.as_ref() == "policies" => repository.problems.push(problem),
-            _ => _ = repository.unreadable.insert(path, problem),
+            _ => repository.add_unreadable(&path, "", problem),
         }
     }
     for (path, bytes) in tree.files {
@@ -78,16 +78,18 @@ impl Repository {
             Role::Model => self.models.push(ModelFile { text: text(), path }),
             Role::Documents => match text() {
                 Ok(file) => self.add_documents(&file),
-                Err(problem) => _ = self.unreadable.insert(path, problem),
+                Err(problem) => self.add_unreadable(&path, "", problem),
             },
             Role::Unused => {}
         }
     }
 
     fn add_documents(&mut self, file: &TextFile) {
-        match parse_yaml(file) {
-            Ok(documents) => documents.into_iter().for_each(|document| self.add_document(document)),
-            Err(problem) => self.add_unreadable(&file.path, &file.text, problem),
+        for parsed in parse_documents(file) {
+            match parsed {
+                Ok(document) => self.add_document(document),
+                Err((text, problem)) => self.add_unreadable(&file.path, text, problem),
+            }
         }
     }
 
@@ -99,7 +101,7 @@ impl Repository {
         {
             self.folder(folder_of(path)).problems.push(problem);
         } else {
-            self.unreadable.entry(Arc::clone(path)).or_insert(problem);
+            self.unreadable.entry(Arc::clone(path)).or_default().push(problem);
         }
     }
 
@@ -109,12 +111,12 @@ impl Repository {
         match (api_version, document.text_at(&["kind"])) {
             _ if document.get("apiVersion").is_none() && document.get("kind").is_none() => {
                 if let Some(problem) = disguised_object(&document) {
-                    self.unreadable.entry(path).or_insert(problem.at(&document.position));
+                    self.add_unreadable(&path, "", problem.at(&document.position));
                 }
             }
-            (Some(version), Some("Application")) if version.starts_with("core.oam.dev/") => {
-                match unsupported_document(&document) {
-                    Some(problem) => _ = self.unreadable.insert(path, problem),
+            (Some(version), Some(kind)) if is_meant_as_application(version, kind) => {
+                match ciphertext(&document) {
+                    Some(problem) => self.add_unreadable(&path, "", problem),
                     None => self.applications.push(document),
                 }
             }
@@ -155,6 +157,13 @@ impl Repository {
     fn folder(&mut self, path: &str) -> &mut Folder {
         self.folders.entry(path.to_owned()).or_default()
     }
+}
+
+/// Also when mistyped. As a plain object it would render nothing, and its workloads would be pruned.
+fn is_meant_as_application(api_version: &str, kind: &str) -> bool {
+    let group = api_version.split('/').next().unwrap_or_default();
+    closest(kind, ["Application"]).is_some()
+        && (group.contains(".oam.") || closest(group, ["core.oam.dev"]).is_some())
 }
 
 /// A document without `apiVersion` and `kind` is skipped, unless it plainly was an object once.

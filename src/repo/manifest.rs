@@ -1,22 +1,14 @@
-//! One Kubernetes object from a file: checked as far as it can be without a cluster, and put in
-//! the form that server-side apply handles well.
+//! One Kubernetes object from a file, checked as far as it can be without a cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::{apps, autoscaling, batch, core, networking};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
-use super::{Decoder, Node, foreign};
+use super::{Decoder, Node, foreign, kinds};
 use crate::diagnostic::{Diagnostic, Position, Severity};
-use crate::fleet::{Object, is_dns_label, json, pod_template_path};
-
-/// What the server writes. An exported object carries these, and applying them would fail.
-const SERVER_METADATA: [&str; 6] =
-    ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
-/// An exported Secret repeats its values in this annotation.
-pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+use crate::fleet::Object;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
@@ -36,7 +28,9 @@ impl Manifest {
             problems.push(problem.at(&node.position));
             return None;
         };
-        if let Some(problem) = foreign::unsupported_document(node) {
+        if let Some(problem) = foreign::unsupported_document(node)
+            .or_else(|| kinds::unknown_kind(api_version, kind, node))
+        {
             problems.push(problem);
             return None;
         }
@@ -75,7 +69,7 @@ fn check_fields(api_version: &str, kind: &str, node: &Node, problems: &mut Vec<D
 
 /// Stricter than for other kinds: a value under an unknown key would not be known as secret.
 fn check_secret(node: &Node, problems: &mut Vec<Diagnostic>) {
-    #[derive(serde::Deserialize)]
+    #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     #[expect(dead_code, reason = "decoded only for the mistakes that it finds")]
     struct Secret {
@@ -84,8 +78,8 @@ fn check_secret(node: &Node, problems: &mut Vec<Diagnostic>) {
         metadata: Option<ObjectMeta>,
         r#type: Option<String>,
         immutable: Option<bool>,
-        data: Option<BTreeMap<String, String>>,
-        string_data: Option<BTreeMap<String, String>>,
+        data: Option<Entries>,
+        string_data: Option<Entries>,
     }
     let mut found = Vec::new();
     Decoder::new("", &mut found).decode::<Secret>(node);
@@ -93,105 +87,20 @@ fn check_secret(node: &Node, problems: &mut Vec<Diagnostic>) {
     problems.extend(found.into_iter().map(as_error));
 }
 
-/// Finishes an object that has its name and namespace.
-pub fn tidy(manifest: &mut Manifest, problems: &mut Vec<Diagnostic>) {
-    let object = &mut manifest.object;
-    let mut found = Vec::from_iter(check_name(object));
-    json::remove(&mut object.0, &["status"]);
-    json::remove(&mut object.0, &["metadata", "annotations", LAST_APPLIED]);
-    for field in SERVER_METADATA {
-        json::remove(&mut object.0, &["metadata", field]);
-    }
-    if object.kind().is_secret() {
-        encode_secret(object, &mut found);
-    }
-    let template =
-        pod_template_path(&object.kind()).and_then(|path| json::existing(&mut object.0, path));
-    if let Some(template) = template {
-        for list in ["containers", "initContainers"] {
-            let containers =
-                json::existing(template, &["spec", list]).and_then(Value::as_array_mut);
-            for container in containers.into_iter().flatten() {
-                drop_shadowed_variables(container, &mut found);
-            }
-        }
-    }
-    problems.extend(found.into_iter().map(|problem| problem.at(&manifest.position)));
-}
+/// The keys and values of a Secret or a ConfigMap.
+#[derive(Deserialize, Serialize)]
+#[serde(try_from = "BTreeMap<String, Option<String>>")]
+pub struct Entries(pub BTreeMap<String, String>);
 
-fn check_name(object: &Object) -> Option<Diagnostic> {
-    let (kind, name) = (object.kind().kind, object.name());
-    // Kinds differ in what they allow, but a name always becomes one part of a URL's path.
-    let fits_a_url = |c: char| c.is_ascii_graphic() && !r#"/%?#\"<>^`{|}"#.contains(c);
-    if !matches!(object.at(&["metadata", "name"]), Value::Null | Value::String(_)) {
-        // Reported with its own line, when the object was read.
-        None
-    } else if name.is_empty() {
-        let problem = Diagnostic::error(format!("this {kind} has no `metadata.name`"));
-        Some(
-            problem.hint(
-                "give it a fixed name; a generated one would make a new object on every pass",
-            ),
-        )
-    } else if name.len() > 253 || name == "." || name == ".." || !name.chars().all(fits_a_url) {
-        let problem = Diagnostic::error(format!("`{name}` cannot be the name of a {kind}"));
-        Some(problem.hint("use at most 253 lower-case letters, digits, `-` and `.`"))
-    } else {
-        let namespace = object.metadata("namespace").filter(|name| !is_dns_label(name))?;
-        let problem = Diagnostic::error(format!("`{namespace}` cannot be the name of a namespace"));
-        Some(problem.hint("use at most 63 lower-case letters, digits and `-`"))
-    }
-}
+impl TryFrom<BTreeMap<String, Option<String>>> for Entries {
+    type Error = &'static str;
 
-/// Moves `stringData` into `data`. The server tracks ownership of the field that was sent, so a key
-/// that left `stringData` would otherwise stay in the Secret for ever.
-fn encode_secret(secret: &mut Object, problems: &mut Vec<Diagnostic>) {
-    let mut fields_of = |field: &str| match json::remove(&mut secret.0, &[field]) {
-        Some(Value::Object(fields)) => fields,
-        _ => serde_json::Map::new(),
-    };
-    let (mut data, plain) = (fields_of("data"), fields_of("stringData"));
-    for (key, value) in &mut data {
-        // `base64` on the command line wraps its output, and the server accepts that.
-        let encoded = json::text(value).replace(['\r', '\n'], "");
-        if BASE64_STANDARD.decode(&encoded).is_err() {
-            let problem = Diagnostic::error(format!(
-                "`data.{key}` of Secret `{}` is not base64",
-                secret.name()
-            ));
-            problems.push(problem.hint("encode it, or move it to `stringData`"));
-        }
-        *value = encoded.into();
+    /// `{password:abc}` and `{password: a,b}` both turn a value into a key, so no key is named.
+    fn try_from(entries: BTreeMap<String, Option<String>>) -> Result<Self, Self::Error> {
+        let entries: Option<_> =
+            entries.into_iter().map(|(key, value)| Some((key, value?))).collect();
+        entries
+            .map(Self)
+            .ok_or("has a key without a value; put a space after each `:` and each value in quotes")
     }
-    for (key, value) in plain {
-        data.insert(key, BASE64_STANDARD.encode(json::text(&value)).into());
-    }
-    if !data.is_empty() {
-        secret.set(&["data"], data);
-    }
-}
-
-/// Server-side apply refuses a variable that is set twice, where kubectl lets the last one win.
-fn drop_shadowed_variables(container: &mut Value, problems: &mut Vec<Diagnostic>) {
-    let Some(Value::Array(variables)) = container.get_mut("env") else { return };
-    let mut later = BTreeSet::new();
-    let (kept, shadowed): (Vec<_>, Vec<_>) = variables
-        .drain(..)
-        .rev()
-        .partition(|variable| later.insert(json::text(&variable["name"]).to_owned()));
-    let referred_to: BTreeSet<&str> = kept
-        .iter()
-        .flat_map(|variable| json::text(&variable["value"]).split("$(").skip(1))
-        .filter_map(|reference| Some(reference.split_once(')')?.0))
-        .collect();
-    for name in shadowed.iter().map(|variable| json::text(&variable["name"])) {
-        let message = format!("the environment variable `{name}` is set twice");
-        problems.push(if referred_to.contains(name) {
-            Diagnostic::error(message)
-                .hint("another variable refers to it, so give the first a name of its own")
-        } else {
-            Diagnostic::warning(message).hint("the last one counts; remove the other")
-        });
-    }
-    variables.extend(kept.into_iter().rev());
 }

@@ -6,11 +6,13 @@
 mod config;
 mod decode;
 mod foreign;
+mod kinds;
 mod load;
 mod manifest;
 mod node;
 mod path;
 mod snapshot;
+mod tidy;
 mod tree;
 mod yaml;
 
@@ -20,10 +22,11 @@ use std::sync::Arc;
 pub use config::{Config, PruneOptIns};
 pub use decode::{Decoder, Located};
 pub use load::load;
-pub use manifest::{LAST_APPLIED, Manifest, tidy};
+pub use manifest::{Entries, Manifest};
 pub use node::{Content, Node};
 pub use path::{extension, folder_of, resolve};
 pub use snapshot::SnapshotFile;
+pub use tidy::{LAST_APPLIED, tidy};
 pub use tree::{Entry, Files, Tree};
 pub use yaml::{parse_yaml, to_yaml};
 
@@ -41,7 +44,7 @@ pub struct Repository {
     pub snapshots: BTreeMap<ClusterName, SnapshotFile>,
     pub config: Config,
     /// Files that may have held anything, by path.
-    pub unreadable: BTreeMap<Arc<str>, Diagnostic>,
+    pub unreadable: BTreeMap<Arc<str>, Vec<Diagnostic>>,
     /// Mistakes in settings and policies, without which no application can be judged.
     pub problems: Vec<Diagnostic>,
     pub is_single_file: bool,

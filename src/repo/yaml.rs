@@ -16,10 +16,51 @@ const DEEPEST_NESTING: usize = 100;
 /// Aliases may add this many values per byte of the file, so that memory stays in step with it.
 const ALIAS_GROWTH: usize = 4;
 const TEXT_GROWTH: usize = 256;
+/// How many documents of a broken file are looked at one by one.
+const MOST_PARTS: usize = 200;
 const NO_TEMPLATES: &str = "`{{ … }}` is not expanded; list a template in .stowageignore";
 
 /// Every document of a file but the empty ones.
 pub fn parse_yaml(file: &TextFile) -> Result<Vec<Node>, Diagnostic> {
+    parse(Part { file: &file.path, text: &file.text, lines_before: 0 })
+}
+
+/// The same, but a syntax error costs only its own document, whose text comes with it.
+pub fn parse_documents(file: &TextFile) -> Vec<Result<Node, (&str, Diagnostic)>> {
+    let first_problem = match parse_yaml(file) {
+        Ok(documents) => return documents.into_iter().map(Ok).collect(),
+        Err(problem) => problem,
+    };
+    let text = &file.text;
+    let is_marker =
+        |start: &usize| text[start + 3..].chars().next().is_none_or(char::is_whitespace);
+    let ends = text
+        .match_indices("\n---")
+        .map(|(newline, _)| newline + 1)
+        .filter(is_marker)
+        .take(MOST_PARTS)
+        .chain([text.len()]);
+    let (mut start, mut lines_before, mut parsed) = (0, 0, Vec::new());
+    for end in ends {
+        let part = Part { file: &file.path, text: &text[start..end], lines_before };
+        match parse(part) {
+            Ok(documents) => parsed.extend(documents.into_iter().map(Ok)),
+            Err(problem) => parsed.push(Err((part.text, problem))),
+        }
+        (start, lines_before) = (end, lines_before + part.text.lines().count() as u64);
+    }
+    // Parts can be within limits that the whole is not.
+    if parsed.iter().all(Result::is_ok) { vec![Err((text, first_problem))] } else { parsed }
+}
+
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    file: &'a Arc<str>,
+    text: &'a str,
+    lines_before: u64,
+}
+
+fn parse(file: Part) -> Result<Vec<Node>, Diagnostic> {
     let size = file.text.len().max(4096);
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
@@ -40,8 +81,8 @@ pub fn parse_yaml(file: &TextFile) -> Result<Vec<Node>, Diagnostic> {
             max_nodes: usize::MAX,
         },
     };
-    match serde_saphyr::from_multiple_with_options::<Spanned<Raw>>(&file.text, options) {
-        Ok(documents) => Ok(documents.into_iter().map(|raw| locate(raw, &file.path)).collect()),
+    match serde_saphyr::from_multiple_with_options::<Spanned<Raw>>(file.text, options) {
+        Ok(documents) => Ok(documents.into_iter().map(|raw| locate(raw, file)).collect()),
         Err(error) => Err(explain(&error, file)),
     }
 }
@@ -53,10 +94,11 @@ pub fn to_yaml(value: &Value) -> String {
     serde_saphyr::to_string_with_options(value, options).unwrap_or_else(|_| format!("{value:#}\n"))
 }
 
-fn explain(error: &Error, file: &TextFile) -> Diagnostic {
+fn explain(error: &Error, file: Part) -> Diagnostic {
     const QUOTE: &str = "if this is meant as text, put it in quotes";
-    let position = position(&error.location().unwrap_or(Location::UNKNOWN), &file.path);
-    let line = file.text.lines().nth(position.line as usize - 1).unwrap_or_default();
+    let location = error.location().unwrap_or(Location::UNKNOWN);
+    let line =
+        file.text.lines().nth(location.line().saturating_sub(1) as usize).unwrap_or_default();
     let (message, hint) = match error.original_error() {
         Error::UnsupportedTag { .. } => {
             ("a value that starts with `!` is an unknown tag".into(), QUOTE)
@@ -79,15 +121,19 @@ fn explain(error: &Error, file: &TextFile) -> Diagnostic {
         other => {
             let text = other.to_string();
             let cause = text.split(" at line ").next().unwrap_or_default();
-            (format!("invalid YAML: {cause}"), syntax_hint(line, &file.text))
+            (format!("invalid YAML: {cause}"), syntax_hint(line, file.text))
         }
     };
-    Diagnostic::error(message).at(&position).hint(hint)
+    Diagnostic::error(message).at(&position(&location, file)).hint(hint)
 }
 
 fn syntax_hint(line: &str, text: &str) -> &'static str {
     if text.lines().any(|line| line.starts_with("<<<<<<< ")) {
         "the file still holds the markers of a merge conflict"
+    } else if line.starts_with("```") {
+        "remove the ``` lines that came with the pasted text"
+    } else if text.contains('\u{a0}') {
+        "the file holds a non-breaking space, as pasted text often does; use plain spaces"
     } else if line.contains('\t') {
         "indent with spaces, not tabs"
     } else if line.contains("{{") {
@@ -97,11 +143,11 @@ fn syntax_hint(line: &str, text: &str) -> &'static str {
     }
 }
 
-fn position(location: &Location, file: &Arc<str>) -> Position {
-    Position::new(file, location.line(), location.column())
+fn position(location: &Location, part: Part) -> Position {
+    Position::new(part.file, part.lines_before + location.line(), location.column())
 }
 
-fn locate(raw: Spanned<Raw>, file: &Arc<str>) -> Node {
+fn locate(raw: Spanned<Raw>, file: Part) -> Node {
     let content = match raw.value {
         Raw::Scalar(content) => content,
         Raw::List(items) => {

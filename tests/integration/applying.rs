@@ -240,3 +240,102 @@ fn diff_shows_what_a_pass_would_do_and_writes_nothing() {
     insta::assert_snapshot!(scenario.diff().ok().to_string().replace(&scenario.namespace, "shop"));
     assert_eq!(scenario.writes(), writes);
 }
+
+#[test]
+fn an_edit_that_cannot_be_merged_with_git_is_undone_too() {
+    let scenario = Scenario::new();
+    scenario.write("app.yaml", app("a", &["{name: web, type: webservice, properties: {image: a, ports: [{port: 80, expose: true}]}}"]));
+    scenario.settle();
+    scenario
+        .kubectl(&[
+            "patch",
+            "service/web",
+            "--type=json",
+            "-p",
+            r#"[{"op": "replace", "path": "/spec/ports/0/port", "value": 81}]"#,
+        ])
+        .ok();
+    scenario.kubectl(&["rollout", "restart", "deployment/web"]).ok();
+    scenario.kubectl(&["rollout", "pause", "deployment/web"]).ok();
+    scenario.settle();
+    assert_eq!(
+        scenario.get("service/web")["spec"]["ports"],
+        json!([{"name": "port-80", "port": 80, "protocol": "TCP", "targetPort": 80}])
+    );
+    let spec = scenario.get("deployment/web")["spec"].take();
+    assert!(
+        spec["paused"].is_null()
+            && spec["template"]["metadata"]["annotations"]["kubectl.kubernetes.io/restartedAt"]
+                .is_string()
+    );
+    assert_at_rest(&scenario);
+}
+
+#[test]
+fn the_defaults_of_a_rolling_update_do_not_block_another_strategy() {
+    let scenario = Scenario::new();
+    scenario.write("web.yaml", deployment("web", "", "image: a"));
+    scenario.settle();
+    scenario.write("web.yaml", deployment("web", "strategy: {type: Recreate},", "image: a"));
+    scenario.settle();
+    assert_eq!(scenario.get("deployment/web")["spec"]["strategy"], json!({"type": "Recreate"}));
+    assert_at_rest(&scenario);
+}
+
+#[test]
+fn fields_that_controllers_write_are_not_fought_over() {
+    let scenario = Scenario::new();
+    scenario.create(&deployment("web", "", "image: 'a:1'"));
+    scenario.kubectl(&["rollout", "status", "deployment/web"]).ok();
+    scenario.write(
+        "web.yaml",
+        scenario
+            .kubectl(&["get", "deployment/web", "-o", "yaml"])
+            .ok()
+            .stdout
+            .replace("a:1", "a:2"),
+    );
+    scenario.write(
+        "job.yaml",
+        scenario
+            .kubectl(&["create", "job", "once", "--image=a", "--dry-run=server", "-o", "yaml"])
+            .ok()
+            .stdout,
+    );
+    scenario.write(
+        "role.yaml",
+        "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: $NS}, rules: [], \
+         aggregationRule: {clusterRoleSelectors: [{matchLabels: {rbac.authorization.k8s.io/aggregate-to-view: 'true'}}]}}",
+    );
+    scenario.settle();
+    eventually("the role has rules", || {
+        scenario.get(&format!("clusterrole/{}", scenario.namespace))["rules"][0].is_object()
+    });
+    assert_at_rest(&scenario);
+}
+
+#[test]
+fn a_tug_of_war_is_named() {
+    let scenario = Scenario::new();
+    scenario.write("map.yaml", config_map("map", "1"));
+    scenario.commit();
+    let reconciler = scenario.start(&[]);
+    reconciler.wait_for("1 of 1 healthy");
+    eventually("the warning", || {
+        scenario.kubectl(&["patch", "configmap/map", "-p", r#"{"data": {"value": "2"}}"#]).ok();
+        reconciler.log().contains("something else keeps changing ConfigMap")
+    });
+}
+
+#[test]
+fn a_job_that_deletes_itself_runs_once_per_version() {
+    let scenario = Scenario::new();
+    let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: migrate, namespace: $NS}, \
+        spec: {ttlSecondsAfterFinished: 0, template: {spec: {restartPolicy: Never, containers: [{name: a, image: 'a:1'}]}}}}";
+    for version in [job.to_owned(), job.replace("a:1", "a:2")] {
+        scenario.write("job.yaml", version);
+        scenario.settle().says("created Job");
+        eventually("it has gone", || scenario.get("job/migrate").is_null());
+        assert_at_rest(&scenario);
+    }
+}

@@ -250,3 +250,17 @@ fn an_exported_object_and_a_repeated_variable_apply() {
         json!([{"name": "A", "value": "new"}])
     );
 }
+
+#[test]
+fn a_syntax_error_hides_no_mistake_in_another_document() {
+    let documents = [
+        config_map("a", "1") + "\tb: c\n",
+        deployment("web", "replicass: 1,", "image: a, resources: {limits: {memory: 512m}}"),
+        "kind: [\n".into(),
+    ];
+    let run = Repo::with(&[("a.yaml", &documents.join("---\n"))]).stowage(&["check"]).exits(1);
+    run.says("a.yaml:5:")
+        .says("a.yaml:10:8: unknown property `spec.replicass`")
+        .says("0.512 bytes of memory")
+        .says("a.yaml:14:");
+}

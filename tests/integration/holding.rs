@@ -65,7 +65,11 @@ fn what_the_server_would_refuse_holds_the_whole_application() {
         ),
         (
             deployment("web", "", "image: a").replace("apps/v1", "apps/v1beta1"),
-            "it is served in `apps/v1`",
+            "no `Deployment` in `apps/v1beta1`",
+        ),
+        (
+            deployment("web", "", "image: a").replace("apps/v1", "apps.example.com/v1"),
+            "did you mean `Deployment` in `apps/v1`?",
         ),
         (deployment("web", "", "image: a").replace("$NS", "nowhere"), "add that Namespace"),
         (
@@ -160,4 +164,20 @@ fn p1_a_force_push_to_unrelated_history_is_applied() {
     scenario.write("c.yaml", config_map("c", "1"));
     scenario.deploy().ok();
     assert!(scenario.exists("configmap/c") && !scenario.exists("configmap/b"));
+}
+
+#[test]
+fn drift_is_corrected_while_the_metrics_ask_for_too_much() {
+    let scenario = Scenario::new();
+    scenario.write("app.yaml", app("shop", &["{name: api, type: webservice, properties: {image: a, ports: [{port: 80, expose: true}]}}"]));
+    scenario.write("size.mod", "param load; var api.replicas >= load, <= 5;");
+    scenario.commit();
+    scenario.once_with(&["--metric", "load=3"]).ok();
+    scenario.kubectl(&["delete", "service/api"]).ok();
+    assert_eq!(
+        scenario.once_with(&["--metric", "load=50"]).exits(1).json()["applications"][0]["state"],
+        "unplaced"
+    );
+    assert!(scenario.exists("service/api"));
+    assert_eq!(scenario.get("deployment/api")["spec"]["replicas"], 3);
 }

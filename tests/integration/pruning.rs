@@ -240,3 +240,57 @@ fn an_inventory_of_a_later_format_stops_the_pass() {
     scenario.deploy().exits(1).says("it has format `2`");
     assert_eq!(scenario.writes(), writes);
 }
+
+#[test]
+fn a_slip_in_what_an_object_is_deletes_nothing() {
+    let scenario = Scenario::new();
+    let shop = app("shop", &["{name: web, type: worker, properties: {image: a}}"]);
+    scenario.write("shop/app.yaml", &shop);
+    scenario.write("shop/map.yaml", config_map("map", "1"));
+    scenario.write("old/keep.yaml", config_map("keep", "1"));
+    scenario.write("old/moved.yaml", config_map("moved", "1"));
+    scenario.deploy().ok();
+    for (right, wrong) in [
+        ("core.oam.dev/v1beta1", "core.oam.dev"),
+        ("oam.dev", "oam.io"),
+        ("Application", "application"),
+        ("core.oam.dev", "vela.example.com"),
+    ] {
+        scenario.write("shop/app.yaml", shop.replace(right, wrong));
+        scenario.deploy().exits(1);
+        assert!(scenario.exists("deployment/web"), "{wrong}");
+    }
+    scenario.write("shop/app.yaml", shop);
+    scenario.remove("old/moved.yaml");
+    for (right, wrong) in [("ConfigMap", "configmap"), ("$NS", "nowhere")] {
+        scenario.write("shop/moved.yaml", config_map("moved", "1").replace(right, wrong));
+        scenario.deploy().exits(1);
+        assert!(scenario.exists("configmap/moved"), "{wrong}");
+    }
+}
+
+#[test]
+fn a_namespace_stays_while_another_name_has_objects_in_it() {
+    let (landlord, tenant) = (Scenario::new(), Scenario::new());
+    let shared = format!("{}-shared", landlord.namespace);
+    landlord.write("keep.yaml", config_map("keep", "1"));
+    landlord.write(
+        "namespace.yaml",
+        format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {shared}}}}}"),
+    );
+    landlord.write("stowage.toml", "[prune]\nnamespaces = true");
+    landlord.deploy().ok();
+    tenant.write("theirs.yaml", config_map("theirs", "1").replace("$NS", &shared));
+    tenant.deploy().ok();
+    landlord.remove("namespace.yaml");
+    landlord.deploy().ok().says(&format!("deleting it would delete ConfigMap {shared}/theirs"));
+    assert!(landlord.exists(&format!("namespace/{shared}")));
+}
+
+#[test]
+fn one_run_with_a_mistyped_path_does_not_stop_pruning() {
+    let scenario = with_x_leaving();
+    scenario.once_with(&["--path", "missing"]).exits(1);
+    scenario.deploy().ok();
+    assert!(!scenario.exists("configmap/x"));
+}

@@ -55,6 +55,9 @@ fn p34_a_secret_that_is_refused_is_not_echoed() {
         secret("a: canary").replace("stringData", "strings"),
         secret("a: canary!").replace("stringData", "data"),
         secret("a: canary: ["),
+        secret("a:canary"),
+        secret("a: b,canary"),
+        secret("a: canary").replace("Secret", "secret"),
     ] {
         scenario.write("secret.yaml", broken);
         assert!(assert_no_leak(&scenario).contains("error: secret.yaml:"));

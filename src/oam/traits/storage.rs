@@ -1,6 +1,6 @@
 //! `storage`: volumes for the main container, and the claims, ConfigMaps and Secrets behind them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use k8s_openapi::api::core::v1::{
     TypedLocalObjectReference, TypedObjectReference, VolumeResourceRequirements,
@@ -14,6 +14,7 @@ use super::{containers, pod_template};
 use crate::fleet::{Object, json};
 use crate::oam::component::Context;
 use crate::oam::components::volumes::{Item, Medium, Projection, Source, Volumes};
+use crate::repo::Entries;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -58,8 +59,8 @@ struct Keys {
     mount_to_envs: Vec<Variable>,
     default_mode: Option<u16>,
     items: Option<Vec<Item>>,
-    data: Option<BTreeMap<String, String>>,
-    string_data: Option<BTreeMap<String, String>>,
+    data: Option<Entries>,
+    string_data: Option<Entries>,
     #[expect(dead_code, reason = "Kubernetes mounts these volumes read-only in any case")]
     read_only: Option<bool>,
 }
@@ -190,7 +191,7 @@ impl Additions {
         let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": keys.name}, "data": keys.data});
         // To a ConfigMap all data is plain text.
         let plain = if kind == "Secret" { "stringData" } else { "data" };
-        for (key, value) in keys.string_data.iter().flatten() {
+        for (key, value) in keys.string_data.iter().flat_map(|entries| &entries.0) {
             *json::slot(&mut object, &[plain, key]) = value.as_str().into();
         }
         self.objects.extend((!keys.mount_only).then_some((volume, object)));

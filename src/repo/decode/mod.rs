@@ -67,13 +67,15 @@ impl<'a> Decoder<'a> {
     }
 
     fn report(&mut self, kind: &MistakeKind, place: &Place) {
-        let path = self.path_of(place);
+        let path = Some(self.path_of(place))
+            .filter(|path| !path.is_empty())
+            .map_or("this document".to_owned(), |path| format!("`{path}`"));
         let problem = match kind {
             MistakeKind::Consequence => return,
-            MistakeKind::Missing(field) => Diagnostic::error(format!("`{path}` needs `{field}`"))
+            MistakeKind::Missing(field) => Diagnostic::error(format!("{path} needs `{field}`"))
                 .hint(format!("add `{field}: …` there")),
             MistakeKind::Wrong { message, hint } => {
-                Diagnostic::error(format!("`{path}` {message}")).hint(hint)
+                Diagnostic::error(format!("{path} {message}")).hint(hint)
             }
         };
         self.problems.push(problem.at(&place.position));
