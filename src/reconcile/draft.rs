@@ -30,7 +30,7 @@ pub struct Draft<'a> {
     /// Also has every object of the inventory.
     pub live: Live,
     /// What other reconcilers own, if that matters for pruning.
-    pub neighbours: BTreeSet<Address>,
+    pub neighbours: Result<BTreeSet<Address>>,
     pub observed: Vec<Object>,
     pub fleet: Fleet,
     /// What belongs to no application.
@@ -72,8 +72,8 @@ pub async fn draft<'a>(
         }
     }
     let neighbours = match prune::may_delete_containers(head, inventory) {
-        true => cluster.neighbours_objects().await?,
-        false => BTreeSet::new(),
+        true => cluster.neighbours_objects().await,
+        false => Ok(BTreeSet::new()),
     };
     let (snapshot, mut problems) = Snapshot::from_objects(&observed, &head.config.prices);
     problems.extend(head.general_problems(metrics));

@@ -112,7 +112,7 @@ pub fn fates<'a>(
             .filter(|(_, fate)| matches!(fate, Fate::Keep(_)))
             .map(|(address, _)| address.clone()),
     );
-    staying.extend(draft.neighbours.iter().cloned());
+    staying.extend(draft.neighbours.iter().flatten().cloned());
     for ((cluster, key), fate) in &mut fates {
         let Fate::Delete(live) = fate else { continue };
         let defined = live.defined_kind();
@@ -128,6 +128,8 @@ pub fn fates<'a>(
             staying.iter().find(|(home, inner)| home == cluster && holds(inner))
         {
             *fate = Fate::Keep(format!("deleting it would delete {inner}"));
+        } else if let Err(why) = &draft.neighbours {
+            *fate = Fate::Keep(format!("it may hold another reconciler's objects: {why}"));
         }
     }
     fates

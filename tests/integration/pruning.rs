@@ -226,6 +226,8 @@ fn after_a_change_of_path_nothing_is_pruned_until_confirmed() {
 fn an_inventory_of_a_later_format_stops_the_pass() {
     let scenario = with_x_leaving();
     let inventory = format!("configmap/inventory-{}", scenario.namespace);
+    // Or it would keep the namespaces that other tests expect to go.
+    scenario.kubectl(&["label", &inventory, "-n", "stowage-system", "stowage.dev/inventory-"]).ok();
     scenario
         .kubectl(&[
             "patch",
