@@ -12,6 +12,7 @@ pub mod reconcile;
 // Edges
 pub mod cluster;
 pub mod git;
+pub mod steer;
 pub mod tools;
 
 // Decision

@@ -1,9 +1,11 @@
 //! Commands and flags. The comments here are the help text.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use url::Url;
 
 use crate::ampl::MetricValues;
 use crate::cluster::Connection;
@@ -55,6 +57,10 @@ pub enum Command {
     Render(Render),
     /// Size and place a working tree, against its snapshot or the cluster; writes nothing
     Plan(Plan),
+    /// Say why a component has its size and nodes, or why it does not fit
+    Explain(Explain),
+    /// Save what planning reads of the cluster, for planning without it
+    Snapshot(Snapshot),
     /// Show what a pass would change in the cluster
     Diff(Diff),
     /// Solve a model by itself
@@ -97,11 +103,45 @@ pub struct Render {
 
 #[derive(Args)]
 pub struct Plan {
+    /// Show what would happen without this node; repeatable
+    #[arg(long, value_name = "NODE")]
+    pub without_node: Vec<String>,
+    /// Show what would happen without this zone; repeatable
+    #[arg(long, value_name = "ZONE")]
+    pub without_zone: Vec<String>,
     #[command(flatten)]
-    pub tree: Diff,
-    /// Plan against the cluster even though there is a snapshot/ folder
+    pub source: PlanSource,
+}
+
+#[derive(Args)]
+pub struct Explain {
+    /// A component's name, or APPLICATION/COMPONENT
+    pub component: String,
+    #[command(flatten)]
+    pub source: PlanSource,
+}
+
+#[derive(Args)]
+pub struct PlanSource {
+    /// The working tree; without any application, the workloads that run are planned [default: .]
+    #[arg(value_parser = existing_path)]
+    pub dir: Option<PathBuf>,
+    /// Use the cluster even though there is a snapshot/ folder
     #[arg(long)]
     pub live: bool,
+    #[command(flatten)]
+    pub metrics: MetricFlags,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+}
+
+#[derive(Args)]
+pub struct Snapshot {
+    /// The working tree to write snapshot/local.json into
+    #[arg(default_value = ".")]
+    pub dir: PathBuf,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
 }
 
 #[derive(Args)]
@@ -151,6 +191,12 @@ pub struct Run {
     /// An Ed25519 SSH key for status commits; without it, one is made and kept in a Secret
     #[arg(long, value_name = "FILE", value_parser = existing_path)]
     pub signing_key: Option<PathBuf>,
+    /// Where the API server can reach this process; with it, pods are pinned and moved
+    #[arg(long, value_name = "URL", value_parser = https_url)]
+    pub steer_url: Option<Url>,
+    /// Where the webhook listens, if not on the port of --steer-url
+    #[arg(long, value_name = "ADDR", requires = "steer_url")]
+    pub listen: Option<SocketAddr>,
     #[command(flatten)]
     pub metrics: MetricFlags,
     #[command(flatten)]
@@ -243,6 +289,13 @@ impl GitFlags {
 
 fn existing_path(text: &str) -> Result<PathBuf, String> {
     std::fs::metadata(text).map(|_| text.into()).map_err(|why| why.to_string())
+}
+
+fn https_url(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text)
+        .ok()
+        .filter(|url| url.scheme() == "https")
+        .ok_or("write a URL such as https://127.0.0.1:8443")
 }
 
 fn inner_path(text: &str) -> Result<String, &'static str> {

@@ -3,25 +3,26 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::args::{Check, Diff, Plan, Render, Solve};
+use super::args::{Check, Diff, Render, Solve};
 use super::output::Output;
+use super::planning::connect;
 use super::{Success, text};
 use crate::ampl::{MetricValues, Model, unused_values};
 use crate::cluster::Cluster;
 use crate::diagnostic::{Diagnostic, Redactor, count, has_errors};
 use crate::git::worktree;
-use crate::reconcile::{self, LiveOutlook};
+use crate::reconcile::{DryRun, Outlook, dry_run};
 use crate::render::{self, Application, Revision, Scopes};
 use crate::repo::{self, Repository, TextFile, to_yaml};
 
 pub fn check(args: &Check, output: &Output) -> Result<Success> {
-    let revision = render_offline(load(&args.path)?);
-    let problems = reconcile::check(&revision);
-    let errors = problems.iter().filter(|problem| problem.is_error()).count();
+    let revision = render_for(load(&args.path)?, None);
     let (applications, objects) = (revision.applications.len(), revision.objects().count());
+    let problems = Outlook::new(revision, None, MetricValues::new(), &|_| {}).check();
+    let errors = problems.iter().filter(|problem| problem.is_error()).count();
     output.problems(&problems);
     output.result(&json!({"valid": errors == 0, "applications": applications, "objects": objects, "problems": problems}), || {
         let found = [(applications, "application"), (objects, "object"), (errors, "error"), (problems.len() - errors, "warning")];
@@ -32,7 +33,7 @@ pub fn check(args: &Check, output: &Output) -> Result<Success> {
 }
 
 pub fn render(args: &Render, output: &Output) -> Result<Success> {
-    let revision = render_offline(load(&args.path)?);
+    let revision = render_for(load(&args.path)?, None);
     output.problems(
         revision
             .problems
@@ -59,30 +60,11 @@ pub fn render(args: &Render, output: &Output) -> Result<Success> {
     Ok(revision.is_complete())
 }
 
-pub async fn plan(args: &Plan, output: &Output) -> Result<Success> {
-    let repository = load(&args.tree.dir)?;
-    // A snapshot that could not be read is an error, never a reason to turn to a real cluster.
-    let has_snapshot = !repository.snapshots.is_empty()
-        || repository.unreadable.keys().any(|path| path.starts_with("snapshot/"));
-    let report = match (args.live, has_snapshot) {
-        (false, true) => {
-            reconcile::plan_offline(&render_offline(repository), &args.tree.metrics.values())?
-        }
-        (false, false) => {
-            against_cluster(repository, &args.tree)
-                .await
-                .context("there is no snapshot/local.json, so the cluster was asked")?
-                .plan
-        }
-        (true, _) => against_cluster(repository, &args.tree).await?.plan,
-    };
-    output.problems(report.all_problems());
-    output.result(&report, || text::plan(&report))?;
-    Ok(report.is_success())
-}
-
 pub async fn diff(args: &Diff, output: &Output) -> Result<Success> {
-    let LiveOutlook { plan, diffs, retained } = against_cluster(load(&args.dir)?, args).await?;
+    let (repository, cluster) = (load(&args.dir)?, connect(&args.cluster).await?);
+    let revision = render_for(repository, Some(&cluster));
+    let DryRun { plan, diffs, retained } =
+        dry_run(&cluster, &revision, &args.metrics.values(), &|_| {}).await?;
     output.problems(plan.all_problems());
     retained.iter().for_each(|kept| {
         output.note(Diagnostic::warning(format!("{} would be kept: {}", kept.object, kept.reason)))
@@ -145,17 +127,15 @@ pub fn solve(args: &Solve, output: &Output) -> Result<Success> {
     Ok(solution.is_found())
 }
 
-fn load(path: &Path) -> Result<Repository> {
+pub(super) fn load(path: &Path) -> Result<Repository> {
     worktree::read(path).map(repo::load)
 }
 
-fn render_offline(repository: Repository) -> Revision {
-    render::render(None, repository, &Scopes::built_in())
-}
-
-async fn against_cluster(repository: Repository, args: &Diff) -> Result<LiveOutlook> {
-    let cluster = Cluster::connect(&args.cluster.connection(), args.cluster.name.clone()).await?;
-    let revision =
-        render::render(None, repository, &Scopes::built_in().with(cluster.kinds().cluster_wide()));
-    reconcile::plan_live(&cluster, &revision, &args.metrics.values()).await
+pub(super) fn render_for(repository: Repository, cluster: Option<&Cluster>) -> Revision {
+    render::render(
+        None,
+        repository,
+        &Scopes::built_in()
+            .with(cluster.into_iter().flat_map(|cluster| cluster.kinds().cluster_wide())),
+    )
 }

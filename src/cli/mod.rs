@@ -5,6 +5,8 @@ mod init;
 mod inspect;
 mod operate;
 mod output;
+mod planning;
+mod progress;
 mod text;
 
 use std::process::ExitCode;
@@ -40,7 +42,9 @@ fn execute(command: Command, output: &Output) -> Result<Success> {
     match command {
         Command::Check(args) => inspect::check(&args, output),
         Command::Render(args) => inspect::render(&args, output),
-        Command::Plan(args) => block_on(inspect::plan(&args, output)),
+        Command::Plan(args) => block_on(planning::plan(args, output)),
+        Command::Explain(args) => block_on(planning::explain(args, output)),
+        Command::Snapshot(args) => block_on(planning::snapshot(&args, output)),
         Command::Diff(args) => block_on(inspect::diff(&args, output)),
         Command::Solve(args) => inspect::solve(&args, output),
         Command::Run(args) => block_on(operate::run(*args, output)),

@@ -9,12 +9,14 @@ use serde_json::json;
 
 use super::args::{self, ClusterFlags, GitFlags, Run, Status};
 use super::output::Output;
+use super::planning::connect;
 use super::{Success, text, until_stopped};
 use crate::cluster::Cluster;
 use crate::diagnostic::count;
 use crate::git::{Location, SigningKey, Source};
 use crate::reconcile::{Once, Publisher, Reconciler, Settings, StatusReport, status_branch};
 use crate::sandbox::Sandbox;
+use crate::steer::Endpoint;
 
 pub async fn run(args: Run, output: &Output) -> Result<Success> {
     let branch = args.reference.trim_start_matches("refs/heads/");
@@ -28,8 +30,12 @@ pub async fn run(args: Run, output: &Output) -> Result<Success> {
         let key = signing_key(args.signing_key.as_deref(), &cluster).await?;
         tracing::info!(repository = %source.location(), "ref" = %args.reference, signer = %key.allowed_signer()?, "starting");
         let publisher = Publisher::new(Arc::clone(&source), &cluster.instance, key);
-        let settings =
-            Settings { reference: args.reference, path: args.path, metrics: args.metrics.values() };
+        let settings = Settings {
+            reference: args.reference,
+            path: args.path,
+            metrics: args.metrics.values(),
+            steering: args.steer_url.map(|url| Endpoint { url, listen: args.listen }),
+        };
         let reconciler = Reconciler::new(Arc::clone(&source), cluster, settings).await?;
         if !args.once {
             return reconciler.forever(publisher, args.interval).await.map(|()| true);
@@ -63,9 +69,8 @@ pub fn status(args: Status, output: &Output) -> Result<Success> {
     let time =
         UNIX_EPOCH + Duration::from_secs(commit.time.clamp(0, 253_402_300_799).cast_unsigned());
     output.result(&status, || {
-        let cost = status.observed_hourly_cost;
         let written = humantime::format_rfc3339_seconds(time);
-        format!("{}Cost: {cost} an hour, on the nodes that the scheduler chose\nLast change: {written}\n", text::status(&status))
+        format!("{}{}\nLast change: {written}\n", text::status(&status), status.describe_cost())
     })?;
     Ok(status.is_success())
 }
@@ -104,10 +109,6 @@ pub async fn sandbox(args: &args::Sandbox, output: &Output) -> Result<Success> {
 
 fn open(repo: &str, flags: GitFlags) -> Result<Source> {
     Source::open(Location::parse(repo).map_err(|why| anyhow!(why))?, flags.credentials())
-}
-
-async fn connect(flags: &ClusterFlags) -> Result<Cluster> {
-    Cluster::connect(&flags.connection(), flags.name.clone()).await
 }
 
 async fn signing_key(file: Option<&Path>, cluster: &Cluster) -> Result<SigningKey> {

@@ -1,22 +1,32 @@
 //! Results as text for people.
 
+use std::collections::BTreeMap;
+
 use comfy_table::{Table, presets};
 
 use crate::diagnostic::{count, printable, quoted_list};
-use crate::fleet::RevisionId;
-use crate::plan::{Action, Change};
-use crate::reconcile::{PlanReport, PlanState, StatusReport};
+use crate::fleet::{Price, RevisionId};
+use crate::plan::{Action, Change, Explanation};
+use crate::reconcile::{PlanReport, PlanState, StatusReport, describe_nodes};
 
 pub fn plan(report: &PlanReport) -> String {
+    // A component with tiers, or with several objects, has more than one workload.
+    let mut workloads = BTreeMap::new();
+    for row in &report.placements {
+        *workloads.entry((&row.application, &row.component)).or_insert(0) += 1;
+    }
     let placed = report.placements.iter().map(|row| {
-        let placement = &row.placement;
+        let is_one_of_several = workloads.get(&(&row.application, &row.component)) > Some(&1);
+        let name = if is_one_of_several { row.workload.clone() } else { row.component.to_string() };
         [
             row.application.to_string(),
-            placement.component.to_string(),
-            placement.replicas.to_string(),
-            placement.describe_nodes(),
+            name,
+            row.replicas.to_string(),
+            describe_nodes(&row.nodes, row.pending),
         ]
     });
+    let moves =
+        report.moves.iter().map(|row| [row.pod.clone(), row.from.to_string(), row.to.to_string()]);
     let held = report.applications.iter().filter_map(|application| {
         let state = match application.state {
             PlanState::Planned => return None,
@@ -29,22 +39,93 @@ pub fn plan(report: &PlanReport) -> String {
         let values = application.variables.iter().chain(&application.objectives);
         values.map(|(name, value)| [application.name.to_string(), name.clone(), value.to_string()])
     });
-    let mut summary = format!("Changes: {}\n", changes(&report.changes));
-    if !report.unpriced_nodes.is_empty() {
-        summary += &format!(
-            "Without a price, and not counted below: {}\n",
-            printable(&quoted_list(&report.unpriced_nodes))
-        );
-    }
-    summary += &format!(
-        "Cost: {} an hour; no placement costs less than {}\n",
-        report.hourly_cost, report.cost_bound
-    );
     paragraphs([
         table(["APPLICATION", "COMPONENT", "REPLICAS", "NODES"], placed.chain(held)),
         table(["APPLICATION", "MODEL", "VALUE"], decided),
-        summary,
+        table(["MOVE", "FROM", "TO"], moves),
+        summary(report),
     ])
+}
+
+fn summary(report: &PlanReport) -> String {
+    let mut lines = vec![format!(
+        "Changes: {}; {}",
+        changes(&report.changes),
+        count(report.moves.len(), "move")
+    )];
+    if !report.unpriced_nodes.is_empty() {
+        lines.push(format!(
+            "In use, but of unknown cost and not counted below: {}",
+            printable(&quoted_list(&report.unpriced_nodes))
+        ));
+    }
+    if report.current_hourly_cost != Price::default() {
+        lines.push(format!("Cost now: {} an hour", report.current_hourly_cost));
+    }
+    let proof = |bound: String| match report.gap {
+        0.0 => "which is the least possible".to_owned(),
+        gap => format!("at most {:.1}% more than the best (bound {bound})", gap * 100.0),
+    };
+    let objective = &report.objective;
+    lines.push(match objective.is_price {
+        true => format!(
+            "Cost of this plan: {} an hour, {}",
+            report.hourly_cost,
+            proof(report.cost_bound.to_string())
+        ),
+        false => format!(
+            "Cost of this plan: {} an hour and {} W\nObjective: {:.3}, {}",
+            report.hourly_cost,
+            report.watts,
+            objective.value,
+            proof(format!("{:.3}", objective.bound))
+        ),
+    });
+    lines.extend(report.estimated_extra_cost.map(|extra| {
+        format!(
+            "An estimate: about {extra} an hour more, for the nodes that pending pods should bring"
+        )
+    }));
+    lines.extend(
+        report
+            .repacked_hourly_cost
+            .map(|cost| format!("With every movable pod placed afresh: {cost} an hour")),
+    );
+    lines.join("\n") + "\n"
+}
+
+pub fn explanation(found: &Explanation) -> String {
+    let asks = if found.requests.is_empty() { "nothing" } else { &found.requests };
+    let mut lines = vec![format!(
+        "{} of {}: {}, asking for {asks} per pod",
+        found.component, found.application, found.workload
+    )];
+    let mut list = |heading: &str, items: &mut dyn Iterator<Item = String>| {
+        let items: Vec<String> = items.map(|item| format!("  {item}")).collect();
+        lines.extend((!items.is_empty()).then(|| heading.to_owned()).into_iter().chain(items));
+    };
+    list("Size:", &mut found.size.iter().cloned());
+    list("Nodes:", &mut found.nodes.iter().map(|(node, pods)| format!("{pods} on {node}")));
+    list(
+        "Ruled out:",
+        &mut found.removed.iter().map(|(rule, nodes)| format!("{rule}: {}", quoted_list(nodes))),
+    );
+    let next_best = match &found.next_best {
+        Some(next) => format!(
+            "{}, for {} an hour in all ({:+.3})",
+            describe_nodes(&next.nodes, 0),
+            next.hourly_cost,
+            next.extra_hourly_cost
+        ),
+        None => "none; it does not fit without these nodes".to_owned(),
+    };
+    list(
+        "Next best:",
+        &mut (found.fits && !found.nodes.is_empty()).then_some(next_best).into_iter(),
+    );
+    list("It does not fit. These cannot be met together:", &mut found.conflict.iter().cloned());
+    list("Any one of these would help:", &mut found.remedies.iter().cloned());
+    lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
 pub fn changes(changes: &[Change]) -> String {

@@ -131,6 +131,27 @@ impl Cluster {
         }
     }
 
+    /// Through the Eviction API, which asks the disruption budgets.
+    pub async fn evict(&self, pod: &Object, write: Write) -> Result<(), ClusterError> {
+        let eviction = serde_json::json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name(), "namespace": pod.metadata("namespace")},
+            "deleteOptions": {"preconditions": {"uid": pod.metadata("uid")}},
+        });
+        let params = PostParams { dry_run: write == Write::DryRun, ..PostParams::default() };
+        self.write(pod, |path| {
+            path.create_subresource(
+                "eviction",
+                pod.name(),
+                &params,
+                eviction.to_string().into_bytes(),
+            )
+        })
+        .await
+        .map(|_| ())
+    }
+
     async fn write(
         &self,
         object: &Object,

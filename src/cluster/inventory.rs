@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::Cluster;
 use super::store::system_key;
-use crate::fleet::{Address, AppName, ClusterName, Object, ObjectKey, RevisionId, json};
+use crate::fleet::{Address, AppName, ClusterName, NodeName, Object, ObjectKey, RevisionId, json};
 
 const FORMAT: &str = "1";
 const INVENTORY_LABEL: &str = "stowage.dev/inventory";
@@ -33,6 +33,10 @@ pub struct Inventory {
     pub revisions: BTreeMap<AppName, RevisionId>,
     #[serde(with = "as_rows")]
     pub objects: BTreeMap<Address, InventoryEntry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<MoveRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rests: Vec<Rest>,
     /// The ConfigMap's, so that two writers cannot overwrite each other.
     #[serde(skip)]
     version: Option<String>,
@@ -53,6 +57,30 @@ pub struct InventoryEntry {
     pub run: Option<JobRun>,
 }
 
+/// A move that is under way. Times are seconds since 1970.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MoveRecord {
+    pub cluster: ClusterName,
+    pub workload: ObjectKey,
+    pub pod: String,
+    pub from: NodeName,
+    pub to: NodeName,
+    /// The workload's pods on `from` when it began, to tell if the replacement lands there too.
+    pub pods_on_source: usize,
+    pub started: u64,
+}
+
+/// Pods that are not moved for a while: on one node, or on all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rest {
+    pub cluster: ClusterName,
+    pub workload: ObjectKey,
+    pub node: Option<NodeName>,
+    pub until: u64,
+    /// What went wrong, if it is not just that they have been moved.
+    pub reason: Option<String>,
+}
+
 /// What is known of a Job after it has deleted itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JobRun {
@@ -68,6 +96,14 @@ impl Inventory {
             .replace(source.clone())
             .filter(|known| known != source && !self.objects.is_empty());
         self.previous_source = replaced.or(self.previous_source.take());
+    }
+
+    pub fn resting(&self, now: u64) -> BTreeSet<(Address, Option<NodeName>)> {
+        self.rests
+            .iter()
+            .filter(|rest| rest.until > now)
+            .map(|rest| ((rest.cluster.clone(), rest.workload.clone()), rest.node.clone()))
+            .collect()
     }
 
     fn unpack(stored: &Object) -> Result<Self> {

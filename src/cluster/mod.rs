@@ -19,10 +19,10 @@ use kube::{Client, Config};
 
 pub use api::Write;
 pub use error::ClusterError;
-pub use inventory::{Inventory, InventoryEntry, JobRun, SourceId};
+pub use inventory::{Inventory, InventoryEntry, JobRun, MoveRecord, Rest, SourceId};
 pub use kinds::Kinds;
 pub use store::SYSTEM_NAMESPACE;
-pub use watch::Watches;
+pub use watch::{PodEvent, Watches};
 
 use crate::fleet::{ClusterName, InstanceName};
 
@@ -49,13 +49,15 @@ impl Connection {
     pub async fn client(&self) -> Result<Client> {
         let options =
             KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let config = match (&self.kubeconfig, &self.context) {
+        let mut config = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
             (None, Some(_)) => Config::from_kubeconfig(&options).await?,
             (None, None) => Config::infer().await.ok().context(
                 "no usable kubeconfig was found; set KUBECONFIG, or start a cluster to try with `stowage sandbox`",
             )?,
         };
+        // A disruption budget says no with a 429, which the client would retry for minutes.
+        config.default_retry = false;
         Ok(Client::try_from(config)?)
     }
 }

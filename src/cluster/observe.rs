@@ -1,7 +1,7 @@
 //! Reads what planning needs from a live cluster.
 
 use super::{Cluster, ClusterError};
-use crate::fleet::{GroupKind, Object, planning_fields};
+use crate::fleet::{Admission, GroupKind, Object, planning_fields};
 
 const OBSERVED: [(&str, &str); 7] = [
     ("", "Node"),
@@ -20,6 +20,10 @@ impl Cluster {
             self.list(&GroupKind::new(group, kind), None, None, |object| planning_fields(&object))
                 .await
         };
-        Ok(futures::future::try_join_all(OBSERVED.map(list)).await?.into_iter().flatten().collect())
+        Ok(futures::future::try_join_all(OBSERVED.into_iter().chain(Admission::KINDS).map(list))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 }

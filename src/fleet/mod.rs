@@ -2,6 +2,7 @@
 //!
 //! Everything here is data, parsed once. Whether a pod may run on a node is decided in `plan`.
 
+mod admission;
 pub mod json;
 mod names;
 mod node;
@@ -9,22 +10,37 @@ mod object;
 mod pod;
 mod price;
 mod quantity;
+mod reduce;
+mod rules;
+mod shape;
 mod snapshot;
 mod workload;
 
 use std::collections::BTreeMap;
 
+pub use admission::Admission;
 pub use names::{
     AppName, ClusterName, ComponentName, InstanceName, MetricName, NodeName, RevisionId,
     is_dns_label,
 };
-pub use node::{Node, Taint};
+pub use node::{Node, TIER_LABEL, Taint, ZONE_LABEL};
 pub use object::{GroupKind, Object, ObjectKey};
-pub use pod::{NodeTerm, Operator, Pod, PodShape, Requirement, Rules, Toleration};
-pub use price::{Price, PriceTable};
+pub use pod::{
+    DO_NOT_MOVE, HASH_LABEL, MOVING_ANNOTATION, PIN_ANNOTATION, Pod, is_unschedulable, ordinal,
+    owner,
+};
+pub use price::{Price, PriceTable, Watts};
 pub use quantity::{CPU, GPU, MEMORY, PODS, Quantity, Resources};
-pub use snapshot::{Snapshot, planning_fields};
-pub use workload::{Replicas, Workload, autoscaled_workload, pod_template_path};
+pub use reduce::planning_fields;
+pub use rules::{
+    HostPort, Labels, NodeRules, NodeTerm, Operator, PodRules, PodTerm, Preferences, REQUIRED,
+    Requirement, Selector, Spread, Toleration, node_name_term, require_nodes,
+};
+pub use shape::PodShape;
+pub use snapshot::Snapshot;
+pub use workload::{
+    MOST_PODS, QUOTA_ANNOTATION, Replicas, Workload, autoscaled_workload, pod_template_path,
+};
 
 /// An object's identity across all clusters.
 pub type Address = (ClusterName, ObjectKey);

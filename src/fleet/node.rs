@@ -1,26 +1,30 @@
 //! Nodes, as far as planning reads them.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{NodeName, Object, Price, PriceTable, Resources, json};
+use super::{Labels, NodeName, Object, Price, PriceTable, Resources, Watts};
 
 pub(super) const PRICE_ANNOTATION: &str = "stowage.dev/hourly-price";
+pub(super) const WATTS_ANNOTATION: &str = "stowage.dev/watts";
+pub const TIER_LABEL: &str = "stowage.dev/tier";
+pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: NodeName,
-    pub labels: BTreeMap<String, String>,
+    pub labels: Labels,
     /// Only those that keep pods away. A cordon is one, since pods can tolerate it like any other.
     pub taints: Vec<Taint>,
+    /// Those with the effect `PreferNoSchedule`.
+    pub soft_taints: Vec<Taint>,
     pub allocatable: Resources,
     pub ready: bool,
     /// Unknown is not free.
     pub price: Option<Price>,
+    pub watts: Option<Watts>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -32,12 +36,13 @@ pub struct Taint {
 }
 
 impl Node {
-    /// Reads everything but the price, whose mistakes need not cost the whole node.
+    /// Reads everything but the costs, whose mistakes need not cost the whole node.
     pub(super) fn from_object(node: &Object) -> Result<Self, String> {
         let labels = Option::deserialize(node.at(&["metadata", "labels"]));
         let taints = Option::<Vec<Taint>>::deserialize(node.at(&["spec", "taints"]));
-        let mut taints = taints.map_err(|why| format!("taints: {why}"))?.unwrap_or_default();
-        taints.retain(|taint| taint.effect != "PreferNoSchedule");
+        let taints = taints.map_err(|why| format!("taints: {why}"))?.unwrap_or_default();
+        let (soft_taints, mut taints): (Vec<_>, Vec<_>) =
+            taints.into_iter().partition(|taint| taint.effect == "PreferNoSchedule");
         if node.at(&["spec", "unschedulable"]) == true && !taints.iter().any(Taint::is_cordon) {
             let (key, effect) = (CORDON_TAINT.to_owned(), "NoSchedule".to_owned());
             taints.push(Taint { key, effect, ..Taint::default() });
@@ -51,25 +56,40 @@ impl Node {
             name: NodeName::new(node.name()),
             labels: labels.map_err(|why| format!("labels: {why}"))?.unwrap_or_default(),
             taints,
-            allocatable: Resources::from_json(room).map_err(|why| format!("allocatable {why}"))?,
+            soft_taints,
+            allocatable: Resources::from_json(room)
+                .map_err(|why| format!("allocatable {why}"))?
+                .in_scheduler_units(),
             ready: node.condition("Ready").is_none() || node.condition_holds("Ready"),
             price: None,
+            watts: None,
         })
     }
 
-    pub(super) fn read_price(node: &Object, table: &PriceTable) -> Result<Option<Price>, String> {
-        let amount = match node.at(&["metadata", "annotations", PRICE_ANNOTATION]) {
-            Value::Null => {
-                let instance_type = node.at(&["metadata", "labels", INSTANCE_TYPE_LABEL]);
-                return Ok(table.get(json::text(instance_type)).copied());
-            }
-            Value::String(text) => text.trim().parse().ok(),
-            other => other.as_f64(),
-        };
-        match amount.map(Price::try_from) {
-            Some(Ok(price)) => Ok(Some(price)),
-            _ => Err(format!("`{PRICE_ANNOTATION}` is not a price such as `0.35`")),
+    /// A malformed figure stays unknown. It is never read as zero.
+    pub(super) fn read_costs(&mut self, node: &Object, table: &PriceTable) -> Result<(), String> {
+        fn amount<T: TryFrom<f64>>(
+            node: &Object,
+            key: &str,
+            example: &str,
+        ) -> Result<Option<T>, String> {
+            let number = match node.at(&["metadata", "annotations", key]) {
+                Value::Null => return Ok(None),
+                Value::String(text) => text.trim().parse().ok(),
+                other => other.as_f64(),
+            };
+            number
+                .and_then(|number| T::try_from(number).ok())
+                .map(Some)
+                .ok_or(format!("`{key}` is not {example}"))
         }
+        let listed = node
+            .label(INSTANCE_TYPE_LABEL)
+            .and_then(|instance_type| table.get(instance_type))
+            .copied();
+        self.price = amount(node, PRICE_ANNOTATION, "a price such as `0.35`")?.or(listed);
+        self.watts = amount(node, WATTS_ANNOTATION, "a power such as `120`")?;
+        Ok(())
     }
 }
 

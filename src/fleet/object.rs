@@ -93,6 +93,14 @@ impl Object {
         self.0["metadata"][field].as_str().filter(|text| !text.is_empty())
     }
 
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["annotations"][key].as_str()
+    }
+
     pub fn at(&self, path: &[&str]) -> &Value {
         json::at(&self.0, path)
     }

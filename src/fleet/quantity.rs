@@ -125,7 +125,7 @@ impl fmt::Display for Quantity {
 }
 
 /// Amounts by resource name. An absent resource is zero, and zeros are never stored.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Resources(BTreeMap<String, Quantity>);
 
 impl Resources {
@@ -165,6 +165,20 @@ impl Resources {
         }
     }
 
+    pub fn subtract(&mut self, other: &Self) {
+        other.iter().for_each(|(name, amount)| {
+            self.set(name, Quantity(self.get(name).0.saturating_sub(amount.0)))
+        });
+    }
+
+    /// Rounded up as the scheduler counts: CPU in thousandths, and all else in whole units.
+    #[must_use]
+    pub fn in_scheduler_units(mut self) -> Self {
+        let others = self.0.iter_mut().filter(|(name, _)| *name != CPU);
+        others.for_each(|(_, amount)| *amount = Quantity::from_units(amount.0.div_ceil(1000)));
+        self
+    }
+
     /// Raises each amount to the one in `other`.
     pub fn raise_to(&mut self, other: &Self) {
         other.iter().for_each(|(name, amount)| self.set(name, self.get(name).max(amount)));
@@ -172,6 +186,18 @@ impl Resources {
 
     pub fn is_within(&self, other: &Self) -> bool {
         self.iter().all(|(name, amount)| amount <= other.get(name))
+    }
+}
+
+/// Such as "cpu 500m, memory 1Gi". The one pod that every pod asks for goes without saying.
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let amounts: Vec<String> = self
+            .iter()
+            .filter(|(name, _)| *name != PODS)
+            .map(|(name, amount)| format!("{name} {amount}"))
+            .collect();
+        f.write_str(&amounts.join(", "))
     }
 }
 

@@ -1,39 +1,52 @@
-//! One cluster at one moment, and the few fields of its objects that planning reads.
+//! One cluster at one moment.
 
 use std::collections::{BTreeMap, BTreeSet};
-
-use serde_json::Value;
+use std::sync::Arc;
 
 use super::{
-    Node, NodeName, Object, ObjectKey, Pod, Price, PriceTable, Replicas, Workload,
-    autoscaled_workload, json, pod_template_path,
+    Admission, Node, NodeName, Object, ObjectKey, Pod, PodShape, Price, PriceTable, Replicas,
+    Workload, autoscaled_workload, is_unschedulable, owner,
 };
 use crate::diagnostic::Diagnostic;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     pub nodes: BTreeMap<NodeName, Node>,
+    /// Without those that are about to go.
     pub pods: Vec<Pod>,
     /// What runs now, whoever owns it.
     pub workloads: BTreeMap<ObjectKey, Workload>,
     /// Each autoscaler, and the workload whose count it sets.
     pub autoscalers: BTreeMap<ObjectKey, ObjectKey>,
+    /// Workloads with a pod that the scheduler has found no node for.
+    pub blocked: BTreeSet<ObjectKey>,
+    pub admission: Admission,
+}
+
+/// What is gathered on the way to a snapshot.
+#[derive(Default)]
+struct Reading {
+    shapes: BTreeSet<Arc<PodShape>>,
+    /// The workloads that pods speak of, for snapshots of nodes and pods alone.
+    implied: BTreeMap<ObjectKey, Workload>,
 }
 
 impl Snapshot {
     /// An object that cannot be read is reported by name and left out.
     pub fn from_objects(objects: &[Object], prices: &PriceTable) -> (Self, Vec<Diagnostic>) {
         let mut snapshot = Self::default();
+        objects.iter().for_each(|object| snapshot.admission.learn(object));
+        let mut reading = Reading::default();
         let mut problems = Vec::new();
-        let mut implied = BTreeMap::new();
         for object in objects {
-            if let Err(why) = snapshot.add(object, prices, &mut implied) {
+            if let Err(why) = snapshot.add(object, prices, &mut reading) {
                 problems.push(Diagnostic::error(format!("{}: {why}", object.key())));
             }
         }
-        for (key, workload) in implied {
+        for (key, workload) in reading.implied {
             snapshot.workloads.entry(key).or_insert(workload);
         }
+        snapshot.pods.sort_by(|a, b| (&a.owner, &a.name).cmp(&(&b.owner, &b.name)));
         (snapshot, problems)
     }
 
@@ -44,110 +57,78 @@ impl Snapshot {
         used.into_iter().filter_map(|name| self.nodes.get(name)?.price).sum()
     }
 
-    /// `implied` collects the workloads that pods speak of, for snapshots of nodes and pods alone.
+    /// Whether Karpenter or the cluster autoscaler shows, which add nodes for pending pods.
+    pub fn has_node_autoscaler(&self) -> bool {
+        let is_marked = |node: &Node| {
+            node.labels.contains_key("karpenter.sh/nodepool")
+                || node.labels.contains_key("karpenter.sh/provisioner-name")
+        };
+        self.nodes.values().any(is_marked)
+            || self
+                .workloads
+                .keys()
+                .any(|key| key.name == "karpenter" || key.name.ends_with("cluster-autoscaler"))
+    }
+
     fn add(
         &mut self,
         object: &Object,
         prices: &PriceTable,
-        implied: &mut BTreeMap<ObjectKey, Workload>,
+        reading: &mut Reading,
     ) -> Result<(), String> {
-        let kind = object.kind();
-        if kind.pair() == ("", "Node") {
-            let node = Node::from_object(object)?;
-            let node = self.nodes.entry(node.name.clone()).insert_entry(node).into_mut();
-            node.price = Node::read_price(object, prices)?;
-            return Ok(());
-        }
-        if kind.pair() == ("", "Pod")
-            && let Some(pod) = Pod::from_object(object)?
-        {
-            match implied.get_mut(&pod.owner) {
-                Some(Workload { replicas: Replicas::Count(count), .. }) => *count += 1,
-                _ => {
-                    let mut first =
-                        Workload::from_pod_spec(object.at(&["spec"]), Replicas::Count(1))?;
-                    first.shape.rules.tolerations.retain(|toleration| {
-                        // Admission adds these to every pod; its template does not have them.
-                        !toleration.key.starts_with("node.kubernetes.io/")
-                    });
-                    implied.insert(pod.owner.clone(), first);
+        match object.kind().pair() {
+            ("", "Node") => {
+                let node = Node::from_object(object)?;
+                return self
+                    .nodes
+                    .entry(node.name.clone())
+                    .insert_entry(node)
+                    .into_mut()
+                    .read_costs(object, prices);
+            }
+            ("", "Pod") => {
+                self.blocked.extend(is_unschedulable(object).then(|| owner(object)));
+                if let Some(pod) = Pod::from_object(object)? {
+                    return self.add_pod(pod, object, reading);
+                }
+                if owner(object).kind != object.kind() {
+                    return Ok(());
                 }
             }
-            self.pods.push(pod);
-            return Ok(());
+            _ => self
+                .autoscalers
+                .extend(autoscaled_workload(object).map(|target| (object.key(), target))),
         }
-        self.autoscalers.extend(autoscaled_workload(object).map(|target| (object.key(), target)));
-        self.workloads.extend(Workload::from_object(object)?.map(|found| (object.key(), found)));
+        self.workloads.extend(
+            Workload::from_object(object, &self.admission)?.map(|found| (object.key(), found)),
+        );
         Ok(())
     }
-}
 
-const IDENTITY: &[&str] = &["apiVersion", "kind", "metadata.name", "metadata.namespace"];
-const CONDITIONS: &[&str] = &["status.conditions.type", "status.conditions.status"];
-const NODE: &[&str] = &[
-    "metadata.labels",
-    "spec.taints.key",
-    "spec.taints.value",
-    "spec.taints.effect",
-    "spec.unschedulable",
-    "status.allocatable",
-    "status.capacity",
-];
-const POD: &[&str] = &[
-    "metadata.deletionTimestamp",
-    "metadata.labels.pod-template-hash",
-    "metadata.ownerReferences.apiVersion",
-    "metadata.ownerReferences.controller",
-    "metadata.ownerReferences.kind",
-    "metadata.ownerReferences.name",
-    "status.phase",
-];
-const CONTROLLER: &[&str] = &[
-    "spec.completions",
-    "spec.parallelism",
-    "spec.replicas",
-    "spec.scaleTargetRef",
-    "spec.suspend",
-];
-const POD_TEMPLATE: &[&str] = &[
-    "spec.affinity.nodeAffinity",
-    "spec.containers.name",
-    "spec.containers.resources",
-    "spec.initContainers.name",
-    "spec.initContainers.resources",
-    "spec.initContainers.restartPolicy",
-    "spec.nodeName",
-    "spec.nodeSelector",
-    "spec.overhead",
-    "spec.resources",
-    "spec.tolerations",
-];
-
-/// A copy of `object` with only what planning reads, and so without environments or commands.
-pub fn planning_fields(object: &Object) -> Object {
-    let mut kept = Value::Null;
-    let mut keep = |prefix: &[&str], paths: &[&str]| {
-        for path in paths {
-            let path: Vec<&str> = prefix.iter().copied().chain(path.split('.')).collect();
-            json::copy_path(&object.0, &mut kept, &path);
+    fn add_pod(
+        &mut self,
+        mut pod: Pod,
+        object: &Object,
+        reading: &mut Reading,
+    ) -> Result<(), String> {
+        if pod.is_leaving {
+            return Ok(());
         }
-    };
-    let kind = object.kind();
-    keep(&[], IDENTITY);
-    match kind.pair() {
-        ("", "Node") => keep(&[], &[NODE, CONDITIONS].concat()),
-        ("", "Pod") => keep(&[], POD),
-        ("batch", "Job") => keep(&[], &[CONTROLLER, CONDITIONS].concat()),
-        _ => keep(&[], CONTROLLER),
+        if !reading.implied.contains_key(&pod.owner) {
+            reading.implied.insert(pod.owner.clone(), Workload::implied_by(object, &pod.shape)?);
+        }
+        if let Some(Workload { replicas: Replicas::Count(count), .. }) =
+            reading.implied.get_mut(&pod.owner)
+        {
+            *count += 1;
+        }
+        match reading.shapes.get(&pod.shape) {
+            Some(shared) => pod.shape = Arc::clone(shared),
+            None => _ = reading.shapes.insert(Arc::clone(&pod.shape)),
+        }
+        self.pods.push(pod);
+        Ok(())
     }
-    if let Some(template) = pod_template_path(&kind) {
-        keep(template, POD_TEMPLATE);
-    }
-    if kind.pair() == ("", "Node") {
-        let price = ["metadata", "annotations", super::node::PRICE_ANNOTATION];
-        json::copy_path(&object.0, &mut kept, &price);
-    }
-    Object(kept)
 }
 
 #[cfg(test)]
@@ -155,6 +136,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::fleet::planning_fields;
 
     fn pod() -> Object {
         Object(json!({

@@ -1,16 +1,45 @@
 //! Objects that keep pods running, read the same way from Git and from the cluster.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde_json::Value;
 
-use super::pod::{container_requests, has_finished};
-use super::{GroupKind, Object, ObjectKey, PodShape, Resources, json};
+use super::pod::{has_finished, is_marked_to_stay};
+use super::shape::container_requests;
+use super::{
+    Admission, GroupKind, NodeName, Object, ObjectKey, PodShape, Resources, Toleration, json,
+};
+
+/// On a pod template, such as `a=2,b=1`: the most replicas that each node takes. Others take none.
+pub const QUOTA_ANNOTATION: &str = "stowage.dev/replicas-per-node";
+/// What Kubernetes is built for in a whole cluster.
+pub const MOST_PODS: u32 = 150_000;
+/// The DaemonSet controller adds a toleration for each of these to its pods.
+const DAEMON_TOLERATIONS: [(&str, &str); 6] = [
+    ("not-ready", "NoExecute"),
+    ("unreachable", "NoExecute"),
+    ("disk-pressure", "NoSchedule"),
+    ("memory-pressure", "NoSchedule"),
+    ("pid-pressure", "NoSchedule"),
+    ("unschedulable", "NoSchedule"),
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Workload {
     pub replicas: Replicas,
-    pub shape: PodShape,
+    pub shape: Arc<PodShape>,
     /// The requests of the first container, which is the one that models size.
     pub main_requests: Resources,
+    /// The number of a StatefulSet's first pod.
+    pub first_ordinal: Option<u32>,
+    /// The shapes of those of its pods whose claims exist.
+    ordinal_shapes: BTreeMap<u32, Arc<PodShape>>,
+    pub quota: Option<BTreeMap<NodeName, u32>>,
+    /// Whether a pin does no harm to its pods.
+    pub may_pin: bool,
+    /// Whether one of its pods may be replaced by one on another node.
+    pub may_move: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,39 +54,202 @@ pub enum Replicas {
 
 impl Workload {
     /// `None` for an object that keeps no pods running.
-    pub fn from_object(object: &Object) -> Result<Option<Self>, String> {
-        let count = |field: &str| match object.at(&["spec", field]) {
-            Value::Null => Ok(None),
-            stated => match stated.as_u64().and_then(|count| u32::try_from(count).ok()) {
-                None => Err(format!("`{field}` must be a whole number, 0 or more")),
-                count => Ok(count),
-            },
-        };
-        let replicas = match object.kind().pair() {
-            ("apps", "Deployment" | "StatefulSet" | "ReplicaSet")
-            | ("", "ReplicationController") => {
-                count("replicas")?.map_or(Replicas::Unstated, Replicas::Count)
+    pub fn from_object(object: &Object, admission: &Admission) -> Result<Option<Self>, String> {
+        let Some(replicas) = replicas(object)? else { return Ok(None) };
+        let (kind, namespace) = (object.kind(), object.metadata("namespace").unwrap_or("default"));
+        let template =
+            admission.admit(object.at(pod_template_path(&kind).unwrap_or_default()), namespace);
+        let mut shape = PodShape::of(&template, namespace)?;
+        if replicas == Replicas::OnEveryNode {
+            let on_host_network = (template["spec"]["hostNetwork"] == true)
+                .then_some(("network-unavailable", "NoSchedule"));
+            shape.node_rules.tolerations.extend(
+                DAEMON_TOLERATIONS.into_iter().chain(on_host_network).map(|(key, effect)| {
+                    Toleration {
+                        key: format!("node.kubernetes.io/{key}"),
+                        operator: "Exists".to_owned(),
+                        effect: effect.to_owned(),
+                        ..Toleration::default()
+                    }
+                }),
+            );
+        }
+        let volumes = json::items(&template["spec"]["volumes"]);
+        let mut has_open_claim = false;
+        for volume in volumes.iter().filter(|volume| {
+            !volume["persistentVolumeClaim"].is_null() || !volume["ephemeral"].is_null()
+        }) {
+            let name = json::text(&volume["persistentVolumeClaim"]["claimName"]);
+            let reach = admission.reach(
+                namespace,
+                name,
+                &volume["ephemeral"]["volumeClaimTemplate"]["spec"],
+            )?;
+            shape.node_rules.volumes.extend(reach.terms);
+            has_open_claim |= reach.is_open;
+        }
+
+        let first_ordinal = (kind.kind == "StatefulSet")
+            .then(|| whole_number(object, &["spec", "ordinals", "start"]))
+            .transpose()?
+            .map(Option::unwrap_or_default);
+        let claims = json::items(object.at(&["spec", "volumeClaimTemplates"]));
+        let mut with_claims = |ordinal: Option<u32>| {
+            let mut shape = shape.clone();
+            for claim in claims {
+                let reach = admission.reach(
+                    namespace,
+                    &claim_name(claim, object, ordinal),
+                    &claim["spec"],
+                )?;
+                shape.node_rules.volumes.extend(reach.terms);
+                has_open_claim |= reach.is_open;
             }
-            ("apps", "DaemonSet") => Replicas::OnEveryNode,
-            ("batch", "Job") if object.condition_holds("Complete") => Replicas::Finished,
-            ("batch", "Job") if object.condition_holds("Failed") => Replicas::Finished,
-            ("batch", "Job") if object.at(&["spec", "suspend"]) == true => Replicas::Count(0),
-            ("batch", "Job") => {
-                let parallelism = count("parallelism")?.unwrap_or(1);
-                Replicas::Count(parallelism.min(count("completions")?.unwrap_or(parallelism)))
-            }
-            ("", "Pod") if has_finished(object) => Replicas::Finished,
-            ("", "Pod") => Replicas::Count(1),
-            _ => return Ok(None),
+            Ok::<_, String>(Arc::new(shape))
         };
-        let spec = &object.at(pod_template_path(&object.kind()).unwrap_or_default())["spec"];
-        Self::from_pod_spec(spec, replicas).map(Some)
+        let count = if let Replicas::Count(count) = replicas { count } else { MOST_PODS.min(1000) };
+        let ordinals =
+            first_ordinal.into_iter().flat_map(|first| first..first.saturating_add(count));
+        let existing = ordinals.filter(|ordinal| {
+            claims.iter().any(|claim| {
+                admission.has_claim(namespace, &claim_name(claim, object, Some(*ordinal)))
+            })
+        });
+        let ordinal_shapes = existing
+            .map(|ordinal| Ok((ordinal, with_claims(Some(ordinal))?)))
+            .collect::<Result<_, String>>()?;
+        let shape = with_claims(None)?;
+
+        // A pin hides the other domains, so the scheduler would never count enough of them.
+        let counts_domains = shape.pod_rules.spread.iter().any(|spread| spread.min_domains > 1);
+        // Deleting a Job's pod, as is done when a pin turns out wrong, counts as its failure.
+        let is_replaced =
+            matches!(kind.pair(), ("apps", "Deployment" | "StatefulSet" | "ReplicaSet"));
+        let may_pin = is_replaced
+            && !counts_domains
+            && !has_open_claim
+            && shape.node_rules.node_name.is_none();
+        Ok(Some(Self {
+            replicas,
+            main_requests: container_requests(&template["spec"]["containers"][0])?,
+            first_ordinal,
+            ordinal_shapes,
+            quota: template["metadata"]["annotations"][QUOTA_ANNOTATION]
+                .as_str()
+                .map(quota)
+                .transpose()?,
+            may_move: may_pin
+                && can_surge(object)
+                && !volumes.iter().any(holds_data)
+                && !is_marked_to_stay(&template)
+                && !is_marked_to_stay(&object.0),
+            may_pin,
+            shape,
+        }))
     }
 
-    pub(super) fn from_pod_spec(spec: &Value, replicas: Replicas) -> Result<Self, String> {
-        let main_requests = container_requests(&spec["containers"][0])?;
-        Ok(Self { replicas, shape: PodShape::from_spec(spec)?, main_requests })
+    /// What one pod tells of its workload, for snapshots of nodes and pods alone.
+    pub(super) fn implied_by(pod: &Object, shape: &PodShape) -> Result<Self, String> {
+        let mut shape = shape.clone();
+        // Admission adds these to every pod; its template does not have them.
+        shape
+            .node_rules
+            .tolerations
+            .retain(|toleration| !toleration.key.starts_with("node.kubernetes.io/"));
+        Ok(Self {
+            replicas: Replicas::Count(0),
+            shape: Arc::new(shape),
+            main_requests: container_requests(&pod.at(&["spec", "containers"])[0])?,
+            first_ordinal: None,
+            ordinal_shapes: BTreeMap::new(),
+            quota: None,
+            may_pin: false,
+            may_move: false,
+        })
     }
+
+    pub fn shape_of(&self, ordinal: Option<u32>) -> &Arc<PodShape> {
+        ordinal.and_then(|ordinal| self.ordinal_shapes.get(&ordinal)).unwrap_or(&self.shape)
+    }
+
+    /// Whether every node that suits the pods of `old` certainly suits these, room aside.
+    pub fn is_no_tighter_than(&self, old: &Self) -> bool {
+        self.shape.is_no_tighter_than(&old.shape)
+            && (self.quota.is_none() || self.quota == old.quota)
+    }
+}
+
+fn replicas(object: &Object) -> Result<Option<Replicas>, String> {
+    let count = |field| match whole_number(object, &["spec", field])? {
+        Some(count) if count > MOST_PODS => Err(format!("`{field}` is over {MOST_PODS}")),
+        count => Ok(count),
+    };
+    Ok(Some(match object.kind().pair() {
+        ("apps", "Deployment" | "StatefulSet" | "ReplicaSet") | ("", "ReplicationController") => {
+            count("replicas")?.map_or(Replicas::Unstated, Replicas::Count)
+        }
+        ("apps", "DaemonSet") => Replicas::OnEveryNode,
+        ("batch", "Job")
+            if object.condition_holds("Complete") || object.condition_holds("Failed") =>
+        {
+            Replicas::Finished
+        }
+        ("batch", "Job") if object.at(&["spec", "suspend"]) == true => Replicas::Count(0),
+        ("batch", "Job") => {
+            let parallelism = count("parallelism")?.unwrap_or(1);
+            Replicas::Count(
+                parallelism
+                    .min(whole_number(object, &["spec", "completions"])?.unwrap_or(parallelism)),
+            )
+        }
+        ("", "Pod") if has_finished(object) => Replicas::Finished,
+        ("", "Pod") => Replicas::Count(1),
+        _ => return Ok(None),
+    }))
+}
+
+fn whole_number(object: &Object, path: &[&str]) -> Result<Option<u32>, String> {
+    let stated = object.at(path);
+    match stated.as_u64().and_then(|number| u32::try_from(number).ok()) {
+        None if !stated.is_null() => {
+            Err(format!("`{}` must be a whole number, 0 or more", path.join(".")))
+        }
+        number => Ok(number),
+    }
+}
+
+fn claim_name(template: &Value, set: &Object, ordinal: Option<u32>) -> String {
+    ordinal.map_or(String::new(), |ordinal| {
+        format!("{}-{}-{ordinal}", json::text(&template["metadata"]["name"]), set.name())
+    })
+}
+
+fn quota(text: &str) -> Result<BTreeMap<NodeName, u32>, String> {
+    let entry = |entry: &str| {
+        let (node, pods) = entry.split_once('=')?;
+        Some((NodeName::new(node.trim()), pods.trim().parse().ok()?))
+    };
+    text.split(',')
+        .map(entry)
+        .collect::<Option<_>>()
+        .ok_or(format!("`{QUOTA_ANNOTATION}` must be written like `a=2,b=1`"))
+}
+
+/// A Deployment that forbids a surge may not be able to run one pod more.
+fn can_surge(object: &Object) -> bool {
+    let strategy = object.at(&["spec", "strategy"]);
+    let surge = &strategy["rollingUpdate"]["maxSurge"];
+    object.kind().kind == "Deployment"
+        && strategy["type"] != "Recreate"
+        && *surge != 0
+        && *surge != "0%"
+        && *surge != "0"
+}
+
+fn holds_data(volume: &Value) -> bool {
+    ["persistentVolumeClaim", "ephemeral", "emptyDir", "hostPath"]
+        .iter()
+        .any(|source| volume.get(source).is_some())
 }
 
 /// Where objects of a built-in kind keep their pod template. A pod is its own template.

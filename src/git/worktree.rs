@@ -25,13 +25,17 @@ pub fn read(path: &Path) -> Result<Tree> {
 
 /// Makes `folder` a repository with the branch `main`, unless it lies in one already.
 pub fn ensure_repository(folder: &Path) -> Result<()> {
-    if git2::Repository::discover(folder).is_err() {
+    if !is_in_repository(folder) {
         git2::Repository::init_opts(
             folder,
             git2::RepositoryInitOptions::new().initial_head("main")?,
         )?;
     }
     Ok(())
+}
+
+pub fn is_in_repository(folder: &Path) -> bool {
+    git2::Repository::discover(folder).is_ok()
 }
 
 struct Worktree {

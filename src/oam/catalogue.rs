@@ -61,9 +61,9 @@ impl Category {
                  statefulset"
             }
             Self::Trait => {
-                "command container-image container-ports cpuscaler gateway geoLocation hostalias \
+                "command container-image container-ports cpuscaler gateway hostalias \
                  hpa ingress init-container json-merge-patch json-patch k8s-update-strategy \
-                 lifecycle nocalhost nodePlacement podsecuritycontext pure-ingress securitycontext \
+                 lifecycle nocalhost podsecuritycontext pure-ingress securitycontext \
                  service-account service-binding startup-probe topologyspreadconstraints"
             }
             Self::Policy => {

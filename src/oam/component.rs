@@ -1,13 +1,15 @@
 //! One component: its type makes a workload, its traits change it, and every object gets labels.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::catalogue::Category;
-use super::{Header, components, hints, traits};
+use super::{Header, Tier, components, hints, traits};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::fleet::{Address, ClusterName, ComponentName, Object, json};
+use crate::fleet::{Address, ClusterName, ComponentName, Object, is_dns_label, json};
 use crate::repo::{Decoder, Located, Manifest, Node};
 
 pub const COMPONENT_LABEL: &str = "app.oam.dev/component";
@@ -15,7 +17,7 @@ pub const APPLICATION_LABEL: &str = "app.oam.dev/name";
 /// KubeVela's trait type for the objects that a component makes besides its workload.
 pub const AUXILIARY: &str = "AuxiliaryWorkload";
 
-/// Objects that are applied together. The first is the workload, if there is one.
+/// Objects that are applied together. The first is the workload, or the first two with tiers.
 #[derive(Clone, Debug)]
 pub struct Component {
     pub name: ComponentName,
@@ -57,6 +59,7 @@ struct TraitDeclaration {
 pub struct Context<'a> {
     pub application: &'a str,
     pub component: &'a str,
+    pub tier: Option<Tier>,
     pub properties: &'a Node,
     pub problems: &'a mut Vec<Diagnostic>,
     /// The component or trait type, and where it is named.
@@ -113,25 +116,53 @@ pub fn render(
         problems.push(problem.at(&passing.position).hint("write the value into `properties`"));
     }
     let name = declaration.name.as_str();
-    let mut outputs = Vec::new();
+    if name.len() > 63 || !name.split('.').all(is_dns_label) {
+        let problem = Diagnostic::error(format!("`{name}` cannot be the name of a component"));
+        problems.push(
+            problem
+                .at(&declaration.name.position)
+                .hint("use at most 63 lower-case letters, digits and `-`"),
+        );
+    }
+    let tiers = Tier::of(node);
+    let (mut workloads, mut outputs) = (Vec::new(), None);
+    for tier in tiers.iter().copied().map(Some).chain(tiers.is_empty().then_some(None)) {
+        let (workload, beside) = render_variant(header, &declaration, node, tier, problems);
+        workloads.extend(workload);
+        // The tiers share the Service and all else.
+        outputs.get_or_insert(beside);
+    }
+    Some(Component {
+        name: ComponentName::new(name),
+        cluster: ClusterName::local(),
+        depends_on: declaration.depends_on.iter().map(|name| ComponentName::new(name)).collect(),
+        manifests: assemble(header, &declaration, workloads, outputs.unwrap_or_default()),
+    })
+}
+
+fn render_variant(
+    header: &Header,
+    declaration: &Declaration,
+    node: &Node,
+    tier: Option<Tier>,
+    problems: &mut Vec<Diagnostic>,
+) -> (Option<Manifest>, Vec<Output>) {
+    let (name, mut outputs) = (declaration.name.as_str(), Vec::new());
+    let properties = node.field_or_empty("properties");
     let mut context = Context {
         application: &header.name,
         component: name,
-        properties: &node.field_or_empty("properties"),
+        tier,
+        properties: &tier.map_or_else(
+            || Cow::Borrowed(&*properties),
+            |tier| Cow::Owned(tier.properties(&properties)),
+        ),
         problems,
         kind: &declaration.r#type,
         path: format!("{name}.properties"),
         outputs: &mut outputs,
         output_type: AUXILIARY,
     };
-    if name.len() > 63 || !name.split('.').all(crate::fleet::is_dns_label) {
-        let message = format!("`{name}` cannot be the name of a component");
-        context.error(
-            &declaration.name.position,
-            message,
-            "use at most 63 lower-case letters, digits and `-`",
-        );
-    }
     let mut workload =
         match components::TYPES.iter().find(|(known, _)| *known == context.kind.value) {
             Some((_, render)) => render(&mut context),
@@ -142,7 +173,13 @@ pub fn render(
                 None
             }
         };
-    for (index, node) in node.field_or_empty("traits").items().iter().enumerate() {
+    let listed = node.field_or_empty("traits");
+    let mut listed: Vec<(usize, &Node)> = listed.items().iter().enumerate().collect();
+    // These narrow the node affinity and set the count, which a later trait would overwrite.
+    listed.sort_by_key(|(_, node)| {
+        matches!(node.text_at(&["type"]), Some("nodePlacement" | "geoLocation"))
+    });
+    for (index, node) in listed {
         let path = format!("{name}.traits[{index}]");
         let declared = Decoder::new(&path, problems).with_hints(hints::in_trait).decode(node);
         let Some(TraitDeclaration { r#type: kind, .. }) = declared else { continue };
@@ -153,6 +190,7 @@ pub fn render(
         let mut context = Context {
             application: &header.name,
             component: name,
+            tier,
             properties: &node.field_or_empty("properties"),
             problems,
             kind: &kind,
@@ -162,18 +200,26 @@ pub fn render(
         };
         apply(&mut context, workload.as_mut().map(|manifest| &mut manifest.object));
     }
-    Some(Component {
-        name: ComponentName::new(name),
-        cluster: ClusterName::local(),
-        depends_on: declaration.depends_on.iter().map(|name| ComponentName::new(name)).collect(),
-        manifests: assemble(header, &declaration, workload, outputs),
-    })
+    match tier.zip(workload.as_mut()) {
+        Some((tier, Manifest { object, .. })) if object.kind().kind == "Deployment" => {
+            tier.confine(object, name)
+        }
+        Some((_, Manifest { position, .. })) => {
+            problems.push(
+                Diagnostic::error(format!("`{name}` is no Deployment, and so cannot have tiers"))
+                    .at(position)
+                    .hint("choose its nodes with the `affinity` trait"),
+            );
+        }
+        None => {}
+    }
+    (workload, outputs)
 }
 
 fn assemble(
     header: &Header,
     declaration: &Declaration,
-    workload: Option<Manifest>,
+    workloads: Vec<Manifest>,
     outputs: Vec<Output>,
 ) -> Vec<Manifest> {
     // KubeVela counts revisions up. A constant keeps a commit from touching what it did not change.
@@ -212,5 +258,5 @@ fn assemble(
         ];
         finish(manifest, &role)
     });
-    workload.map(|manifest| finish(manifest, &workload_role)).into_iter().chain(others).collect()
+    workloads.into_iter().map(|manifest| finish(manifest, &workload_role)).chain(others).collect()
 }

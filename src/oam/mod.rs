@@ -5,6 +5,7 @@ mod component;
 mod components;
 mod dependencies;
 mod hints;
+mod tiers;
 mod traits;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use serde::de::IgnoredAny;
 
 use self::catalogue::Category;
 pub use self::component::Component;
+pub use self::tiers::Tier;
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::is_dns_label;
 use crate::repo::{Decoder, Node};

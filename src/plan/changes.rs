@@ -1,5 +1,7 @@
 //! What carrying out a plan does to objects.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::Plan;
@@ -44,17 +46,22 @@ pub fn changes_from_snapshot(plan: &Plan, fleet: &Fleet) -> Vec<Change> {
     let running = |(cluster, key): &Address| fleet.get(cluster)?.workloads.get(key);
     let mut changes = Vec::new();
     for (_, application) in plan.accepted() {
-        let objects = || {
-            application
-                .manifests()
-                .map(|(component, manifest)| (component.address_of(manifest), &manifest.object))
-        };
-        let is_new = objects().all(|(address, _)| running(&address).is_none());
-        for (address, object) in objects() {
-            let action = match (Workload::from_object(object).ok().flatten(), running(&address)) {
+        let addresses =
+            || application.manifests().map(|(component, manifest)| component.address_of(manifest));
+        let workloads: BTreeMap<&Address, &Workload> = application
+            .placements
+            .iter()
+            .map(|placement| (&placement.address, &placement.workload))
+            .collect();
+        let is_new = addresses().all(|address| running(&address).is_none());
+        for address in addresses() {
+            let action = match (workloads.get(&address), running(&address)) {
                 (Some(wanted), Some(live)) => {
                     let scales = matches!((wanted.replicas, live.replicas), (Replicas::Count(a), Replicas::Count(b)) if a != b);
-                    (scales || wanted.shape != live.shape).then_some(Action::Update)
+                    let is_alike = wanted.shape.requests == live.shape.requests
+                        && wanted.is_no_tighter_than(live)
+                        && live.is_no_tighter_than(wanted);
+                    (scales || !is_alike).then_some(Action::Update)
                 }
                 (wanted, _) => (is_new || wanted.is_some()).then_some(Action::Create),
             };

@@ -3,38 +3,26 @@
 //! Planning is a pure function of its input: no clock, no I/O, and ties broken by name.
 
 mod changes;
-mod check;
+pub mod check;
+mod explain;
+mod input;
+mod pack;
 mod place;
 mod size;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde::Serialize;
 use serde_json::Number;
 
 pub use changes::{Action, Change, changes_from_snapshot};
 pub use check::{CheckedPlan, Violation, check};
+pub use explain::{Explanation, explain};
+pub use input::{Mode, Past, PlanInput, Promise};
 
-use crate::ampl::MetricValues;
 use crate::diagnostic::Diagnostic;
-use crate::fleet::{
-    Address, AppName, ClusterName, ComponentName, Fleet, NodeName, ObjectKey, Price,
-};
-use crate::render::{Application, Component};
+use crate::fleet::{Address, AppName, ComponentName, NodeName, Price, Watts, Workload};
+use crate::render::Component;
 use crate::repo::Manifest;
-
-pub struct PlanInput<'a> {
-    /// Valid ones only. The pods of any other application stay where they are, like anyone else's.
-    pub applications: Vec<&'a Application>,
-    /// Those of them that are sized as if no metric had a value.
-    pub keeping_size: BTreeSet<&'a AppName>,
-    pub fleet: &'a Fleet,
-    pub metrics: &'a MetricValues,
-    pub spread: bool,
-    /// Objects that have left Git and will be pruned, with the application that had them. They go
-    /// only if that application is planned, or has itself left.
-    pub leaving: &'a BTreeMap<Address, AppName>,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -64,37 +52,61 @@ pub enum Refusal {
 }
 
 /// Where the pods of one workload go.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     pub component: ComponentName,
-    pub cluster: ClusterName,
-    #[serde(skip)]
-    pub workload: ObjectKey,
-    pub replicas: u32,
-    pub nodes: BTreeMap<NodeName, u32>,
-    /// The part of `nodes` that already runs there.
-    #[serde(skip)]
-    pub kept: BTreeMap<NodeName, u32>,
-    /// Replicas without room, which only a change that asks for nothing more may have.
+    pub address: Address,
+    pub workload: Workload,
+    pub pods: Vec<PlacedPod>,
+    /// Replicas without room. Only a change that asks for nothing more may have any, or one in a
+    /// cluster that adds nodes for them.
     pub pending: u32,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PlacedPod {
+    pub node: NodeName,
+    pub origin: Origin,
+    /// Its number, in a StatefulSet.
+    pub ordinal: Option<u32>,
+    /// An order, across the whole plan, in which the scheduler would accept the pods.
+    pub turn: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    New,
+    /// The pod of this name, which already runs there.
+    Kept(String),
+    Moved {
+        pod: String,
+        from: NodeName,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Cost {
     /// Of the nodes that host anything but DaemonSet pods.
     pub hourly: Price,
-    /// No placement of the same pods costs less.
-    pub bound: Price,
-    /// Nodes in use whose price is unknown, and so is missing from both figures.
+    pub watts: Watts,
+    /// No plan that leaves unmovable pods where they are has a lower price.
+    pub hourly_bound: Price,
+    /// What is minimised, and the same kind of bound on it. By default that is the price.
+    pub objective: f64,
+    pub objective_bound: f64,
+    /// Nodes in use that lack a figure which the objective needs.
     pub unpriced: BTreeSet<NodeName>,
+    /// What the nodes would cost that an elastic cluster has yet to add.
+    pub estimate: Option<Price>,
 }
 
 pub fn plan(input: &PlanInput) -> Plan {
     let autoscaled = size::autoscaled_workloads(input);
-    let sized = |application: &&Application| {
-        (application.name.clone(), size::size(application, input, &autoscaled))
-    };
-    let mut applications = input.applications.iter().map(sized).collect();
+    let sized = input
+        .applications
+        .iter()
+        .map(|application| (application.name.clone(), size::size(application, input, &autoscaled)));
+    let mut applications = sized.collect();
     let cost = place::place(input, &mut applications);
     Plan { applications, cost }
 }
@@ -104,16 +116,55 @@ impl Plan {
     pub fn accepted(&self) -> impl Iterator<Item = (&AppName, &ApplicationPlan)> {
         self.applications.iter().filter(|(_, application)| application.refusal.is_none())
     }
+
+    pub fn placements(&self) -> impl Iterator<Item = (&AppName, &Placement)> {
+        self.accepted().flat_map(|(name, application)| {
+            application.placements.iter().map(move |placement| (name, placement))
+        })
+    }
+
+    /// In the order in which to carry them out.
+    pub fn moves(&self) -> Vec<Move<'_>> {
+        let mut moves = Vec::new();
+        for (application, placement) in self.placements() {
+            for PlacedPod { node, origin, turn, .. } in &placement.pods {
+                if let Origin::Moved { pod, from } = origin {
+                    moves.push((turn, Move { application, placement, pod, from, to: node }));
+                }
+            }
+        }
+        moves.sort_by_key(|(turn, _)| *turn);
+        moves.into_iter().map(|(_, found)| found).collect()
+    }
+}
+
+pub struct Move<'a> {
+    pub application: &'a AppName,
+    pub placement: &'a Placement,
+    pub pod: &'a str,
+    pub from: &'a NodeName,
+    pub to: &'a NodeName,
+}
+
+impl Origin {
+    /// The name of the running pod, if there is one.
+    pub fn pod(&self) -> Option<&str> {
+        match self {
+            Self::New => None,
+            Self::Kept(pod) | Self::Moved { pod, .. } => Some(pod),
+        }
+    }
 }
 
 impl Placement {
-    /// Such as "2 on a, 1 on b".
-    pub fn describe_nodes(&self) -> String {
-        let placed = self.nodes.iter().map(|(node, pods)| format!("{pods} on {node}"));
-        placed
-            .chain((self.pending > 0).then(|| format!("{} without room", self.pending)))
-            .collect::<Vec<_>>()
-            .join(", ")
+    pub fn replicas(&self) -> u32 {
+        self.pods.len() as u32 + self.pending
+    }
+
+    pub fn nodes(&self) -> BTreeMap<NodeName, u32> {
+        let mut nodes = BTreeMap::new();
+        self.pods.iter().for_each(|pod| *nodes.entry(pod.node.clone()).or_default() += 1);
+        nodes
     }
 }
 

@@ -57,16 +57,12 @@ pub fn size(
         for manifest in manifests {
             let address = (cluster.clone(), manifest.object.key());
             // The count in Git is only where an autoscaled workload starts.
-            if autoscaled.contains(&address) && running(input, &address).is_some() {
+            if autoscaled.contains(&address) && input.running(&address).is_some() {
                 json::remove(&mut manifest.object.0, &["spec", "replicas"]);
             }
         }
     }
     plan
-}
-
-fn running<'a>(input: &PlanInput<'a>, (cluster, key): &Address) -> Option<&'a Workload> {
-    input.fleet.get(cluster)?.workloads.get(key)
 }
 
 fn apply_model(
@@ -97,7 +93,8 @@ fn apply_model(
         }
         restrict(&mut variable.item, binding.dimension);
         live_values.extend(
-            running(input, &address)
+            input
+                .running(&address)
                 .and_then(|live| value_in(live, binding.dimension))
                 .map(|value| (binding, value)),
         );
@@ -151,7 +148,7 @@ fn workload_of<'a>(
     components: &'a mut [Component],
 ) -> Option<(Address, &'a mut Object)> {
     let component = components.iter_mut().find(|component| component.name == binding.component)?;
-    let workload = &mut component.manifests.first_mut()?.object;
+    let workload = &mut component.manifests.get_mut(binding.workload)?.object;
     Some(((component.cluster.clone(), workload.key()), workload))
 }
 

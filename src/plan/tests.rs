@@ -1,18 +1,25 @@
-//! The search and the checker, held against each other on generated fleets.
+//! The search, held against the checker and against brute force on generated fleets.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+use super::check::{Occupancy, Scheduler};
 use super::*;
-use crate::fleet::{Object, PriceTable, Snapshot};
+use crate::ampl::MetricValues;
+use crate::fleet::{Admission, ClusterName, Fleet, Object, PriceTable, Replicas, Snapshot};
 use crate::render::{Revision, Scopes, render};
-use crate::repo::{Tree, load};
+use crate::repo::{PlacementSettings, Tree, load};
+
+/// Rules below this number bear on the node alone, and those from `ORDERED` on depend on which pod came first.
+const BETWEEN_PODS: usize = 10;
+const ORDERED: usize = 14;
+const RULES: usize = 18;
 
 fn node(index: usize, (cpu, price, zone, flaw): (u32, u32, u32, u32)) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Node",
-        "metadata": {"name": format!("n{index}"), "labels": {"zone": zone.to_string()}, "annotations": {"stowage.dev/hourly-price": price.to_string()}},
+        "metadata": {"name": format!("n{index}"), "labels": {"zone": zone.to_string(), "kubernetes.io/hostname": format!("n{index}")}, "annotations": {"stowage.dev/hourly-price": price.to_string()}},
         "spec": {"unschedulable": flaw == 0, "taints": if flaw == 1 { json!([{"key": "special", "effect": "NoSchedule"}]) } else { json!([]) }},
         "status": {"allocatable": {"cpu": cpu, "pods": 5}, "conditions": [{"type": "Ready", "status": if flaw == 2 { "False" } else { "True" }}]},
     })
@@ -24,7 +31,13 @@ fn workload(index: usize, (replicas, cpu, rule): (u32, u32, usize)) -> Value {
             json!({"matchExpressions": [{"key": "zone", "operator": operator, "values": values}]});
         json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}}})
     };
-    let rules = [
+    let (own, neighbour) = (index, index ^ 1);
+    let near = |kind: &str, other: usize, key| {
+        let term = json!({"labelSelector": {"matchLabels": {"app": format!("w{other}")}}, "topologyKey": key});
+        json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
+    };
+    let spread = |key| json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": format!("w{own}")}}}]});
+    let rules: [Value; RULES] = [
         json!({"nodeSelector": {"zone": "1"}}),
         json!({"tolerations": [{"key": "special", "operator": "Exists"}]}),
         json!({"tolerations": [{"operator": "Exists"}]}),
@@ -32,12 +45,29 @@ fn workload(index: usize, (replicas, cpu, rule): (u32, u32, usize)) -> Value {
         affinity("NotIn", json!(["0"])),
         affinity("Gt", json!(["0"])),
         affinity("Lt", json!(["2"])),
+        json!({}),
+        json!({}),
+        json!({}),
+        near("podAntiAffinity", own, "kubernetes.io/hostname"),
+        near("podAntiAffinity", own, "zone"),
+        near("podAntiAffinity", neighbour, "zone"),
+        json!({"containers": [{"ports": [{"containerPort": 80, "hostPort": 80}]}]}),
+        near("podAffinity", own, "zone"),
+        near("podAffinity", neighbour, "kubernetes.io/hostname"),
+        spread("zone"),
+        spread("kubernetes.io/hostname"),
     ];
-    let mut pod = rules.get(rule).cloned().unwrap_or(json!({}));
-    pod["containers"] = json!([{"name": "main", "resources": {"requests": {"cpu": cpu}}}]);
+    let mut pod = rules[rule].clone();
+    let ports = pod["containers"][0]["ports"].clone();
+    pod["containers"] =
+        json!([{"name": "main", "ports": ports, "resources": {"requests": {"cpu": cpu}}}]);
+    let template = json!({"metadata": {"labels": {"app": format!("w{own}")}}, "spec": pod});
     let (kind, spec) = match replicas {
-        5 => ("DaemonSet", json!({"template": {"spec": pod}})),
-        _ => ("StatefulSet", json!({"replicas": replicas, "template": {"spec": pod}})),
+        5 => ("DaemonSet", json!({"template": template})),
+        _ => (
+            if index % 3 == 2 { "StatefulSet" } else { "Deployment" },
+            json!({"replicas": replicas, "template": template}),
+        ),
     };
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": format!("w{index}"), "namespace": "default"}, "spec": spec})
 }
@@ -47,13 +77,17 @@ struct Case {
     fleet: Fleet,
     metrics: MetricValues,
     leaving: BTreeMap<Address, AppName>,
+    settings: PlacementSettings,
+    past: Past,
 }
 
 impl Case {
-    /// Two workloads make an application.
-    fn new(workloads: &[Value], cluster: &[Value]) -> Self {
+    fn new(workloads: &[Value], per_application: usize, cluster: &[Value], spread: bool) -> Self {
         let file = |(index, workload): (usize, &Value)| {
-            (format!("a{}/{index}.json", index / 2).into(), workload.to_string().into())
+            (
+                format!("a{}/{index}.json", index / per_application).into(),
+                workload.to_string().into(),
+            )
         };
         let tree =
             Tree { files: workloads.iter().enumerate().map(file).collect(), ..Tree::default() };
@@ -67,19 +101,68 @@ impl Case {
             fleet,
             metrics: MetricValues::new(),
             leaving: BTreeMap::new(),
+            settings: PlacementSettings { spread, ..PlacementSettings::default() },
+            past: Past::default(),
         }
     }
 
-    fn input(&self, spread: bool) -> PlanInput<'_> {
+    fn input(&self) -> PlanInput<'_> {
         let applications = self.revision.applications.values().collect();
         PlanInput {
             applications,
             keeping_size: BTreeSet::new(),
             fleet: &self.fleet,
             metrics: &self.metrics,
-            spread,
+            settings: &self.settings,
             leaving: &self.leaving,
+            past: &self.past,
+            mode: Mode::Move,
+            report: &|_| {},
         }
+    }
+
+    fn checked_plan(&self) -> Result<CheckedPlan, TestCaseError> {
+        check(&self.input(), plan(&self.input()))
+            .map_err(|violations| TestCaseError::fail(format!("{violations:?}")))
+    }
+
+    /// The least cost over every order in which the scheduler could take the pods.
+    fn brute_force(&self) -> Option<Price> {
+        let (nodes, admission) = (&self.fleet[&ClusterName::local()].nodes, &Admission::default());
+        let workloads: Vec<Workload> = self
+            .revision
+            .objects()
+            .map(|object| Workload::from_object(object, admission).unwrap().unwrap())
+            .collect();
+        let (mut seen, mut open, mut best) = (BTreeSet::new(), vec![Vec::new()], None);
+        while let Some(seats) = open.pop() {
+            let mut occupancy = Occupancy::default();
+            for &(index, node) in &seats {
+                let Workload { shape, .. }: &Workload = &workloads[index];
+                occupancy.add(node, shape, &shape.requests);
+            }
+            let scheduler = Scheduler { nodes, admission, occupancy: &occupancy };
+            let seated = |index| seats.iter().filter(|(other, _)| *other == index).count() as u32;
+            let waiting: Vec<usize> = (0..workloads.len())
+                .filter(|index| workloads[*index].replicas != Replicas::Count(seated(*index)))
+                .collect();
+            if waiting.is_empty() {
+                let used =
+                    nodes.values().filter(|node| seats.iter().any(|(_, name)| **name == node.name));
+                best = best.into_iter().chain([used.filter_map(|node| node.price).sum()]).min();
+            }
+            for index in waiting {
+                for node in nodes
+                    .values()
+                    .filter(|node| scheduler.refusal(&workloads[index].shape, node).is_none())
+                {
+                    let mut next = [&seats[..], &[(index, &node.name)]].concat();
+                    next.sort();
+                    open.extend(seen.insert(next.clone()).then_some(next));
+                }
+            }
+        }
+        best
     }
 }
 
@@ -88,19 +171,19 @@ fn carried_out(plan: &Plan) -> Vec<Value> {
     let mut objects = Vec::new();
     for (_, application) in plan.accepted() {
         for ((_, manifest), placement) in application.manifests().zip(&application.placements) {
-            let workload = &manifest.object.0;
-            let owner = json!({"apiVersion": "apps/v1", "kind": workload["kind"], "name": manifest.object.name(), "controller": true});
-            for node in placement
-                .nodes
-                .iter()
-                .flat_map(|(node, pods)| std::iter::repeat_n(node, *pods as usize))
-            {
-                let mut spec = workload["spec"]["template"]["spec"].clone();
-                spec["nodeName"] = json!(node);
-                let metadata = json!({"name": format!("p{}", objects.len()), "namespace": "default", "ownerReferences": [owner]});
-                objects.push(
-                    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
-                );
+            let (workload, name) = (&manifest.object.0, manifest.object.name());
+            for PlacedPod { node, ordinal, turn, .. } in &placement.pods {
+                let mut pod = workload["spec"]["template"].clone();
+                let mut owner = json!({"apiVersion": "apps/v1", "kind": workload["kind"], "name": name, "controller": true});
+                if workload["kind"] == "Deployment" {
+                    (owner["kind"], owner["name"]) =
+                        (json!("ReplicaSet"), json!(format!("{name}-abc")));
+                    pod["metadata"]["labels"]["pod-template-hash"] = json!("abc");
+                }
+                pod["spec"]["nodeName"] = json!(node);
+                let name = format!("{name}-{}", ordinal.unwrap_or(*turn as u32));
+                let metadata = json!({"name": name, "namespace": "default", "labels": pod["metadata"]["labels"], "ownerReferences": [owner]});
+                objects.push(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}));
             }
             objects.push(workload.clone());
         }
@@ -108,35 +191,68 @@ fn carried_out(plan: &Plan) -> Vec<Value> {
     objects
 }
 
-fn nodes() -> impl Strategy<Value = Vec<Value>> {
-    prop::collection::vec((1..9_u32, 0..5_u32, 0..3_u32, 0..10_u32), 1..7)
+fn nodes(most: usize) -> impl Strategy<Value = Vec<Value>> {
+    prop::collection::vec((1..9_u32, 0..5_u32, 0..3_u32, 0..16_u32), 2..=most)
         .prop_map(|all| all.into_iter().enumerate().map(|(i, n)| node(i, n)).collect())
 }
 
-fn workloads() -> impl Strategy<Value = Vec<Value>> {
-    prop::collection::vec((0..6_u32, 0..4_u32, 0..12_usize), 1..7)
+fn workloads(most: usize, most_replicas: u32, rules: usize) -> impl Strategy<Value = Vec<Value>> {
+    prop::collection::vec((0..=most_replicas, 0..4_u32, 0..rules), 1..=most)
         .prop_map(|all| all.into_iter().enumerate().map(|(i, w)| workload(i, w)).collect())
 }
 
+fn cost_if_placed(plan: &Plan) -> Option<Price> {
+    plan.accepted().next().map(|_| plan.cost.hourly)
+}
+
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(1), failure_persistence: None, max_shrink_iters: 300, ..ProptestConfig::default() })]
 
     #[test]
-    fn plans_pass_the_checker_and_leave_what_runs(nodes in nodes(), first in workloads(), second in workloads(), spread: bool) {
-        let checked = |workloads: &[Value], cluster: &[Value]| {
-            let case = Case::new(workloads, cluster);
-            check(&case.input(spread), plan(&case.input(spread))).map_err(|violations| TestCaseError::fail(format!("{violations:?}")))
-        };
-        let before = checked(&first, &nodes)?;
+    fn plans_pass_the_checker_whatever_runs(nodes in nodes(6), first in workloads(6, 5, RULES), second in workloads(6, 5, RULES), spread: bool) {
+        let before = Case::new(&first, 2, &nodes, spread).checked_plan()?;
         let cluster = [nodes, carried_out(&before)].concat();
-        let again = checked(&first, &cluster)?;
-        for (name, application) in before.accepted() {
-            for (old, new) in application.placements.iter().zip(&again.applications[name].placements) {
-                prop_assert_eq!(&new.kept, &old.nodes);
-            }
+        let again = Case::new(&first, 2, &cluster, spread).checked_plan()?;
+        for (name, _) in before.accepted() {
             prop_assert_eq!(again.applications[name].refusal, None);
         }
-        checked(&second, &cluster)?;
+        Case::new(&second, 2, &cluster, spread).checked_plan()?;
+    }
+
+    #[test]
+    fn p39_an_unchanged_world_gives_no_moves(nodes in nodes(6), workloads in workloads(5, 4, RULES), spread: bool) {
+        let before = Case::new(&workloads, 9, &nodes, spread).checked_plan()?;
+        let cluster = [nodes, carried_out(&before)].concat();
+        let again = Case::new(&workloads, 9, &cluster, spread).checked_plan()?;
+        let pods = again.placements().flat_map(|(_, placement)| &placement.pods);
+        prop_assert_eq!(pods.filter(|pod| !matches!(pod.origin, Origin::Kept(_))).count(), 0);
+    }
+
+    #[test]
+    fn moves_pass_the_checker_and_cost_less(nodes in nodes(6), workloads in workloads(5, 4, RULES), spread: bool) {
+        let mut unpriced = nodes.clone();
+        unpriced.iter_mut().for_each(|node| node["metadata"]["annotations"] = json!({}));
+        let careless = Case::new(&workloads, 9, &unpriced, true).checked_plan()?;
+        let case = Case::new(&workloads, 9, &[nodes, carried_out(&careless)].concat(), spread);
+        let (plan, current) = (case.checked_plan()?, case.fleet[&ClusterName::local()].hourly_cost());
+        prop_assert!(plan.moves().is_empty() || plan.cost.hourly < current);
+    }
+
+    #[test]
+    fn the_search_agrees_with_brute_force(nodes in nodes(4), workloads in prop_oneof![workloads(4, 2, BETWEEN_PODS), workloads(4, 2, ORDERED)]) {
+        let case = Case::new(&workloads, 9, &nodes, false);
+        prop_assert_eq!(cost_if_placed(&*case.checked_plan()?), case.brute_force());
+    }
+
+    #[test]
+    fn what_is_called_proven_holds_under_every_rule(nodes in nodes(4), workloads in workloads(4, 2, RULES)) {
+        let case = Case::new(&workloads, 9, &nodes, false);
+        let (plan, best) = (case.checked_plan()?, case.brute_force());
+        match (cost_if_placed(&plan), best) {
+            (Some(cost), best) => prop_assert!(best.is_some_and(|best| (plan.cost.hourly_bound..=cost).contains(&best))),
+            (None, Some(_)) => prop_assert_eq!(plan.applications.values().next().unwrap().refusal, Some(Refusal::Unplaced { proven: false })),
+            (None, None) => {}
+        }
     }
 }
 
@@ -148,35 +264,39 @@ fn the_checker_catches_each_kind_of_wrong_plan() {
         node(2, (4, 1, 0, 9)),
         node(3, (4, 1, 1, 1)),
     ];
-    let case = Case::new(&[workload(0, (2, 1, 0))], &nodes);
+    let case = Case::new(&[workload(0, (2, 1, 0))], 1, &nodes, true);
     let violations = |spoil: &dyn Fn(&mut Placement)| {
-        let mut plan = plan(&case.input(true));
+        let mut plan = plan(&case.input());
         spoil(&mut plan.applications.values_mut().next().unwrap().placements[0]);
-        format!("{:?}", check(&case.input(true), plan).err())
+        format!("{:?}", check(&case.input(), plan).err())
     };
-    let on = |pairs: &[(&str, u32)]| {
-        pairs.iter().map(|(node, pods)| (NodeName::new(node), *pods)).collect::<BTreeMap<_, _>>()
+    let pod = |node: &&str| PlacedPod {
+        node: NodeName::new(node),
+        origin: Origin::New,
+        ordinal: None,
+        turn: 0,
     };
     assert_eq!(violations(&|_| {}), "None");
-    let wrong_nodes = [
-        (on(&[("n1", 2)]), "n1 is over its cpu"),
-        (on(&[("n0", 1), ("n2", 1)]), "may not run on n2"),
-        (on(&[("n0", 1), ("n3", 1)]), "may not run on n3"),
-        (on(&[("n0", 1), ("gone", 1)]), "may not run on gone"),
-        (on(&[("n0", 2)]), "where two could serve"),
-        (on(&[("n0", 1)]), "has 1 of 2 pods"),
-        (on(&[("n0", 1)]), "cost 1.000, not 2.000"),
+    let wrong_nodes: [(&[&str], _); 7] = [
+        (&["n1", "n1"], "may not run on n1: too little cpu"),
+        (&["n0", "n2"], "may not run on n2"),
+        (&["n0", "n3"], "may not run on n3"),
+        (&["n0", "gone"], "may not run on gone"),
+        (&["n0", "n0"], "where two could serve"),
+        (&["n0"], "has 1 of 2 pods"),
+        (&["n0"], "cost 1.000, not 2.000"),
     ];
     for (nodes, message) in wrong_nodes {
         assert!(
-            violations(&|placement| placement.nodes = nodes.clone()).contains(message),
+            violations(&|placement| placement.pods = nodes.iter().map(pod).collect())
+                .contains(message),
             "{message}"
         );
     }
     assert!(
-        violations(&|placement| placement.kept = on(&[("n0", 1)]))
+        violations(&|placement| placement.pods[0].origin = Origin::Kept("ghost".into()))
             .contains("keeps pods that do not run")
     );
     assert!(violations(&|placement| placement.pending = 1).contains("pods without a node"));
-    assert!(violations(&|placement| placement.workload.name.clear()).contains("do not match"));
+    assert!(violations(&|placement| placement.workload.may_move ^= true).contains("do not match"));
 }

@@ -11,13 +11,16 @@ use crate::ampl::MetricValues;
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, Redactor};
 use crate::fleet::{AppName, Fleet};
-use crate::plan::{self, CheckedPlan, Plan, PlanInput, Refusal};
+use crate::plan::{self, CheckedPlan, Mode, Past, Plan, PlanInput, Refusal};
 
 /// Everything besides the repository that a decision depends on.
 pub struct World<'a> {
     pub fleet: &'a Fleet,
     pub metrics: &'a MetricValues,
     pub inventory: &'a Inventory,
+    pub past: &'a Past,
+    pub mode: Mode,
+    pub report: &'a dyn Fn(&str),
     pub verdicts: &'a Verdicts,
     pub redactor: &'a Redactor,
 }
@@ -39,7 +42,10 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
                 .collect(),
             fleet: world.fleet,
             metrics: world.metrics,
-            spread: roster.head.config.placement.spread,
+            settings: &roster.head.config.placement,
+            past: world.past,
+            mode: world.mode,
+            report: world.report,
             leaving: &prune::leaving(&roster, world.inventory),
         };
         let plan = plan::plan(&input);

@@ -14,7 +14,8 @@ use super::verdicts::Verdicts;
 use crate::ampl::MetricValues;
 use crate::cluster::{Cluster, Inventory};
 use crate::diagnostic::{Diagnostic, Redactor};
-use crate::fleet::{Address, AppName, Fleet, Object, Snapshot, planning_fields};
+use crate::fleet::{Address, AppName, Fleet, Object, Price, Snapshot, planning_fields};
+use crate::plan::{Mode, Past};
 use crate::render::Revision;
 
 /// What is remembered between passes only to save work.
@@ -22,6 +23,15 @@ use crate::render::Revision;
 pub struct Caches {
     pub agreements: Agreements,
     verdicts: Verdicts,
+}
+
+/// What a pass knows before it reads the cluster's objects.
+pub struct Situation<'a> {
+    pub inventory: &'a Inventory,
+    pub metrics: &'a MetricValues,
+    pub past: &'a Past,
+    pub mode: Mode,
+    pub report: &'a dyn Fn(&str),
 }
 
 pub struct Draft<'a> {
@@ -38,14 +48,20 @@ pub struct Draft<'a> {
     pub redactor: Redactor,
 }
 
+impl Draft<'_> {
+    pub fn current_cost(&self) -> Price {
+        self.fleet.values().map(Snapshot::hourly_cost).sum()
+    }
+}
+
 pub async fn draft<'a>(
     cluster: &Cluster,
     head: &'a Revision,
     last_good: &BTreeMap<AppName, &'a Revision>,
-    inventory: &Inventory,
-    metrics: &MetricValues,
+    situation: &Situation<'_>,
     caches: &mut Caches,
 ) -> Result<Draft<'a>> {
+    let Situation { inventory, metrics, past, mode, report } = *situation;
     caches.agreements.begin_pass();
     caches.verdicts.begin_pass();
     let mut roster = Roster::new(head, last_good);
@@ -92,6 +108,9 @@ pub async fn draft<'a>(
         fleet: &fleet,
         metrics,
         inventory,
+        past,
+        mode,
+        report,
         verdicts: &caches.verdicts,
         redactor: &redactor,
     };

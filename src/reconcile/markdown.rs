@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{PlanReport, StatusReport};
+use super::{PlanReport, StatusReport, describe_nodes};
 use crate::diagnostic::printable;
 use crate::fleet::RevisionId;
 
@@ -13,10 +13,7 @@ pub fn status_page(status: &StatusReport, plan: &PlanReport) -> String {
     let mut lines = vec![
         format!("# Status of {}\n", code(&status.name)),
         format!("At commit {}: {}.\n", short(&status.revision), status.summary()),
-        format!(
-            "The scheduler chooses the nodes. Those in use cost {} an hour.\n",
-            status.observed_hourly_cost
-        ),
+        format!("{}\n", status.describe_cost()),
         "| Application | State | Healthy | Applied commit |\n|---|---|---|---|".to_owned(),
     ];
     lines.extend(status.applications.iter().map(|application| {
@@ -53,18 +50,24 @@ pub fn status_page(status: &StatusReport, plan: &PlanReport) -> String {
             .iter()
             .map(|kept| format!("- {}: {}", code(&kept.object), code(&kept.reason))),
     );
-    let placements = plan.placements.iter().map(|row| {
-        let (application, placement) = (cell(row.application.as_str()), &row.placement);
+    let moves = plan.moves.iter().map(|row| {
         format!(
-            "| {application} | {} | {} | {} |",
-            cell(placement.component.as_str()),
-            placement.replicas,
-            cell(&placement.describe_nodes())
+            "- {} from {} to {}",
+            code(&row.pod),
+            code(row.from.as_str()),
+            code(row.to.as_str())
         )
+    });
+    section(&mut lines, "Moves still to make", moves);
+    let placements = plan.placements.iter().map(|row| {
+        let [application, workload, nodes] =
+            [row.application.as_str(), &row.workload, &describe_nodes(&row.nodes, row.pending)]
+                .map(cell);
+        format!("| {application} | {workload} | {} | {nodes} |", row.replicas)
     });
     section(
         &mut lines,
-        "Placement\n\n| Application | Component | Replicas | Nodes |\n|---|---|---|---|",
+        "Placement\n\n| Application | Workload | Replicas | Nodes |\n|---|---|---|---|",
         placements,
     );
     lines.join("\n") + "\n"

@@ -8,26 +8,30 @@ use futures::{StreamExt, stream};
 
 use super::apply::{apply, waiting_components};
 use super::compare::Step;
-use super::draft::{Caches, Draft, draft};
+use super::draft::{Caches, Draft, Situation, draft};
 use super::expiry::ExpiringJobs;
+use super::moves;
 use super::plan_report::PlanReport;
 use super::prune::{Fate, fates};
 use super::publish::Record;
 use super::status::{self, Progress, Retained};
+use super::steering::{self, Steering};
 use crate::ampl::MetricValues;
 use crate::cluster::{CONCURRENT_REQUESTS, Cluster, Inventory, InventoryEntry, SourceId, Watches};
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, AppName, RevisionId};
 use crate::git::Source;
-use crate::plan::{Action, Change};
+use crate::plan::{Action, Change, Mode, Past};
 use crate::render::{self, Revision, Scopes};
 use crate::repo::{self, Repository};
+use crate::steer::Endpoint;
 
 pub struct Settings {
     pub reference: String,
     /// The watched folder, from the repository's top.
     pub path: String,
     pub metrics: MetricValues,
+    pub steering: Option<Endpoint>,
 }
 
 pub struct Reconciler {
@@ -37,6 +41,8 @@ pub struct Reconciler {
     cluster: Cluster,
     cluster_id: String,
     caches: Caches,
+    steering: Option<Steering>,
+    past: Past,
     /// Rendered revisions, which hold only for the scopes that they were rendered with.
     history: (Scopes, BTreeMap<RevisionId, Revision>),
 }
@@ -44,11 +50,17 @@ pub struct Reconciler {
 impl Reconciler {
     pub async fn new(source: Arc<Source>, cluster: Cluster, settings: Settings) -> Result<Self> {
         let cluster_id = cluster.id().await?;
+        let steering = match settings.steering.clone() {
+            Some(endpoint) => Some(Steering::start(&cluster, endpoint).await?),
+            None => None,
+        };
         let history = (Scopes::built_in(), BTreeMap::new());
         Ok(Self {
             source,
             settings,
-            watches: Watches::default(),
+            watches: Watches::new(&cluster),
+            steering,
+            past: Past::default(),
             cluster,
             cluster_id,
             caches: Caches::default(),
@@ -77,15 +89,34 @@ impl Reconciler {
             .iter()
             .filter_map(|(name, id)| Some((name.clone(), history.get(id)?)))
             .collect();
-        let mut draft = draft(
-            &self.cluster,
-            head,
-            &last_good,
-            &inventory,
-            &self.settings.metrics,
-            &mut self.caches,
-        )
-        .await?;
+        let cooldown = head.config.placement.move_cooldown;
+        let reachable = match &self.steering {
+            Some(steering) => steering.verify(&self.cluster).await,
+            None => Err("there is no --steer-url".to_owned()),
+        };
+        inventory.rests.retain(|rest| rest.until > moves::now());
+        for workload in self.steering.iter().flat_map(Steering::take_misplaced) {
+            let reason =
+                format!("the scheduler would not put a pod of {workload} on its planned node");
+            moves::rest(
+                &mut inventory,
+                (self.cluster.name.clone(), workload),
+                None,
+                cooldown,
+                Some(reason),
+            );
+        }
+        self.past.resting = inventory.resting(moves::now());
+        let mode = if reachable.is_ok() { Mode::Move } else { Mode::Place };
+        let situation = Situation {
+            inventory: &inventory,
+            metrics: &self.settings.metrics,
+            past: &self.past,
+            mode,
+            report: &|_| {},
+        };
+        let mut draft =
+            draft(&self.cluster, head, &last_good, &situation, &mut self.caches).await?;
 
         let is_due = due_steps(&draft, &inventory);
         for (step, _) in
@@ -97,11 +128,28 @@ impl Reconciler {
                 run: None,
             });
         }
-        // The intent is saved first, so that a crash cannot leave an object that nothing lists.
-        if inventory.objects != stored.objects {
+        let busy = inventory.moves.iter().map(|record| record.workload.clone()).collect();
+        moves::advance(&self.cluster, &draft, &mut inventory).await?;
+        let chosen = moves::choose(&self.cluster, &draft, &mut inventory, busy).await?;
+        // The intent is saved first, so that a crash cannot leave an object or a pod that nothing lists.
+        if inventory.objects != stored.objects || !chosen.is_empty() {
             self.cluster.save_inventory(&mut inventory).await?;
             stored = inventory.clone();
         }
+        let steered = reachable.and_then(|()| steering::steered(&self.cluster, &draft));
+        self.past.promise(&draft.decision.plan, |pod| {
+            chosen.iter().any(|chosen| chosen.pod.name() == pod)
+        });
+        if let Some(steering) = &self.steering {
+            let steered = steered.as_deref().unwrap_or_default();
+            steering.follow(&self.cluster, &draft, steered, &self.past);
+            moves::mark_surplus(&self.cluster, &draft, steered, &is_due).await;
+        }
+        let unsteered = steered.err();
+        for chosen in &chosen {
+            moves::begin(&self.cluster, chosen).await;
+        }
+
         let intended: Vec<Option<Action>> = draft.steps.iter().map(|step| step.action).collect();
         let due = draft
             .steps
@@ -113,7 +161,7 @@ impl Reconciler {
         let failures = apply(&mut self.cluster, due, &draft.redactor).await;
 
         let expiring = ExpiringJobs::among(&draft.decision.roster.active());
-        let mut progress = Progress { failures, ..Progress::default() };
+        let mut progress = Progress { failures, unsteered, ..Progress::default() };
         for (step, intended) in draft.steps.iter().zip(intended) {
             if step.action.is_some() {
                 progress.incomplete.insert(step.application.clone());
@@ -153,12 +201,13 @@ impl Reconciler {
 
         let plan = PlanReport::new(
             &draft.decision,
+            draft.current_cost(),
             &draft.problems,
             std::mem::take(&mut progress.changes),
         );
         let status =
             status::report(&self.cluster.instance, &self.cluster_id, &draft, &inventory, progress);
-        Ok(Record::new(status, plan, draft, &self.settings.metrics))
+        Ok(Record::new(status, plan, draft, &self.settings.metrics, !inventory.moves.is_empty()))
     }
 
     /// Renders the newest revision and each last good one, and forgets all others. A last good

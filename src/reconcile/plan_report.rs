@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::decide::Decision;
 use super::roster::Hold;
 use crate::diagnostic::{Diagnostic, has_errors};
-use crate::fleet::{AppName, NodeName, Price, RevisionId};
-use crate::plan::{Change, Placement, Refusal};
+use crate::fleet::{AppName, ClusterName, ComponentName, NodeName, Price, RevisionId, Watts};
+use crate::plan::{Change, Refusal};
 use crate::solver::Status;
 
 #[derive(Clone, Debug, Serialize)]
@@ -18,11 +18,22 @@ pub struct PlanReport {
     pub status: Status,
     pub hourly_cost: Price,
     pub cost_bound: Price,
+    /// By how much of its value the objective may be above the best possible.
+    pub gap: f64,
+    pub objective: ObjectiveValue,
+    pub watts: Watts,
+    /// Of the nodes that pods are on before the plan is carried out.
+    pub current_hourly_cost: Price,
+    /// In an elastic cluster: on top of `hourly_cost`, for the nodes that pending pods should bring.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_extra_cost: Option<Price>,
+    /// Without a repository: what it would cost with every movable pod placed afresh.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repacked_hourly_cost: Option<Price>,
     pub unpriced_nodes: BTreeSet<NodeName>,
     pub applications: Vec<PlannedApplication>,
     pub placements: Vec<PlacementRow>,
-    /// Running pods stay where they are, so there are none.
-    pub moves: [(); 0],
+    pub moves: Vec<MoveRow>,
     pub changes: Vec<Change>,
     /// What belongs to no application.
     pub problems: Vec<Diagnostic>,
@@ -48,13 +59,46 @@ pub enum PlanState {
 #[derive(Clone, Debug, Serialize)]
 pub struct PlacementRow {
     pub application: AppName,
-    #[serde(flatten)]
-    pub placement: Placement,
+    pub component: ComponentName,
+    pub cluster: ClusterName,
+    /// The name of the Deployment, or other object, that has these pods.
+    pub workload: String,
+    pub replicas: u32,
+    pub nodes: BTreeMap<NodeName, u32>,
+    pub pending: u32,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct MoveRow {
+    pub application: AppName,
+    pub component: ComponentName,
+    pub cluster: ClusterName,
+    pub pod: String,
+    pub from: NodeName,
+    pub to: NodeName,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct ObjectiveValue {
+    pub value: f64,
+    pub bound: f64,
+    #[serde(skip)]
+    pub is_price: bool,
+}
+
+/// Such as "2 on a, 1 on b".
+pub fn describe_nodes(nodes: &BTreeMap<NodeName, u32>, pending: u32) -> String {
+    let placed = nodes.iter().map(|(node, pods)| format!("{pods} on {node}"));
+    placed
+        .chain((pending > 0).then(|| format!("{pending} without room")))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 impl PlanReport {
     pub(super) fn new(
         Decision { roster, plan }: &Decision,
+        current_hourly_cost: Price,
         problems: &[Diagnostic],
         changes: Vec<Change>,
     ) -> Self {
@@ -72,12 +116,24 @@ impl PlanReport {
                 problems: entry.problems.clone(),
             }
         });
-        let placements = plan.accepted().flat_map(|(name, application)| {
-            application.placements.iter().map(|placement| PlacementRow {
-                application: name.clone(),
-                placement: placement.clone(),
-            })
+        let placements = plan.placements().map(|(name, placement)| PlacementRow {
+            application: name.clone(),
+            component: placement.component.clone(),
+            cluster: placement.address.0.clone(),
+            workload: placement.address.1.name.clone(),
+            replicas: placement.replicas(),
+            nodes: placement.nodes(),
+            pending: placement.pending,
         });
+        let moves = plan.moves().into_iter().map(|found| MoveRow {
+            application: found.application.clone(),
+            component: found.placement.component.clone(),
+            cluster: found.placement.address.0.clone(),
+            pod: found.pod.to_owned(),
+            from: found.from.clone(),
+            to: found.to.clone(),
+        });
+        let (value, bound) = (plan.cost.objective, plan.cost.objective_bound);
         let holds: Vec<Hold> = roster.entries.values().filter_map(|entry| entry.hold).collect();
         let is_unplaced = |proven| holds.contains(&Hold::Refused(Refusal::Unplaced { proven }));
         let is_whole = holds.is_empty() && !has_errors(problems);
@@ -85,7 +141,11 @@ impl PlanReport {
             Status::Infeasible
         } else if is_unplaced(false) || !is_whole && plan.accepted().next().is_none() {
             Status::Unknown
-        } else if is_whole && plan.cost.unpriced.is_empty() && plan.cost.hourly == plan.cost.bound {
+        } else if is_whole
+            && plan.cost.unpriced.is_empty()
+            && plan.cost.objective == plan.cost.objective_bound
+            && plan.placements().all(|(_, placement)| placement.pending == 0)
+        {
             Status::Optimal
         } else {
             Status::Feasible
@@ -95,11 +155,21 @@ impl PlanReport {
             revision: roster.head.id.clone(),
             status,
             hourly_cost: plan.cost.hourly,
-            cost_bound: plan.cost.bound,
+            cost_bound: plan.cost.hourly_bound,
+            gap: if value > 0.0 { ((value - bound) / value * 1e6).round() / 1e6 } else { 0.0 },
+            objective: ObjectiveValue {
+                value,
+                bound,
+                is_price: roster.head.config.placement.objective.is_price(),
+            },
+            watts: plan.cost.watts,
+            current_hourly_cost,
+            estimated_extra_cost: plan.cost.estimate,
+            repacked_hourly_cost: None,
             unpriced_nodes: plan.cost.unpriced.clone(),
             applications: applications.collect(),
             placements: placements.collect(),
-            moves: [],
+            moves: moves.collect(),
             changes,
             problems: problems.to_vec(),
         }
@@ -113,5 +183,6 @@ impl PlanReport {
 
     pub fn is_success(&self) -> bool {
         !self.all_problems().any(Diagnostic::is_error)
+            && self.applications.iter().all(|application| application.state == PlanState::Planned)
     }
 }

@@ -14,7 +14,7 @@ use crate::ampl::MetricValues;
 use crate::diagnostic::Redactor;
 use crate::fleet::{AppName, ClusterName, InstanceName, Object, RevisionId, json};
 use crate::git::{Commit, SigningKey, Source};
-use crate::repo::to_yaml;
+use crate::repo::{snapshot_text, to_yaml};
 
 const STATUS_FILE: &str = "status.json";
 const PLAN_FILE: &str = "plan.json";
@@ -34,6 +34,7 @@ pub fn status_branch(instance: &InstanceName) -> String {
 pub struct Record {
     pub status: StatusReport,
     pub plan: PlanReport,
+    pub is_moving: bool,
     objects: Vec<(AppName, Object)>,
     redactor: Redactor,
     observed: Vec<Object>,
@@ -46,12 +47,14 @@ impl Record {
         plan: PlanReport,
         draft: Draft,
         metrics: &MetricValues,
+        is_moving: bool,
     ) -> Self {
         let objects =
             draft.steps.into_iter().map(|step| (step.application, step.manifest.object)).collect();
         Self {
             status,
             plan,
+            is_moving,
             objects,
             redactor: draft.redactor,
             observed: draft.observed,
@@ -65,9 +68,8 @@ impl Record {
     }
 
     fn snapshot_files(&self) -> [(String, String); 2] {
-        let list = json!({"apiVersion": "v1", "kind": "List", "items": self.observed});
         [
-            (format!("snapshot/{}.json", ClusterName::local()), format!("{list:#}\n")),
+            (format!("snapshot/{}.json", ClusterName::local()), snapshot_text(&self.observed)),
             ("snapshot/metrics.yaml".to_owned(), to_yaml(&json!(self.metrics))),
         ]
     }

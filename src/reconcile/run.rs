@@ -44,8 +44,9 @@ impl Reconciler {
         let record = loop {
             let record = self.pass(&revision).await?;
             let mut open = record.status.applications.iter().filter(is_open);
-            let may_progress =
-                open.any(|application| !application.unhealthy.iter().any(|object| object.failed));
+            let may_progress = record.is_moving
+                || open
+                    .any(|application| !application.unhealthy.iter().any(|object| object.failed));
             // What a pass has just changed shows in pods and costs only on the next.
             let is_unobserved = once.wait_for_health && !record.plan.changes.is_empty();
             if !may_progress && !is_unobserved {
@@ -109,8 +110,12 @@ impl Reconciler {
                     log_news(reported.as_ref().map(|record| &record.status), &record.status);
                     is_contested = contests.note(&record.plan);
                     records.send_replace(Some(Arc::clone(&record)));
-                    let status = &reported.insert(record).status;
-                    status.applications.iter().any(|application| application.state == State::Failed)
+                    let Record { status, is_moving, .. } = &**reported.insert(record);
+                    *is_moving
+                        || status
+                            .applications
+                            .iter()
+                            .any(|application| application.state == State::Failed)
                         || status.retained.iter().any(|object| object.failed)
                 }
                 Err(error) => {
@@ -203,6 +208,9 @@ fn log_news(before: Option<&StatusReport>, now: &StatusReport) {
         .collect();
     for kept in now.retained.iter().filter(|kept| !known.contains(&(&kept.object, &kept.reason))) {
         tracing::warn!("kept {}: {}", kept.object, printable(&kept.reason));
+    }
+    if before.is_none_or(|before| before.node_choice_reason != now.node_choice_reason) {
+        tracing::info!("{}", now.describe_cost());
     }
     if before
         .is_none_or(|before| before.summary() != now.summary() || before.revision != now.revision)

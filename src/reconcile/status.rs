@@ -11,8 +11,8 @@ use super::draft::Draft;
 use super::roster::Hold;
 use crate::cluster::Inventory;
 use crate::cluster::health::{self, Health};
-use crate::diagnostic::{Diagnostic, has_errors};
-use crate::fleet::{AppName, InstanceName, Object, ObjectKey, Price, RevisionId, Snapshot};
+use crate::diagnostic::{Diagnostic, has_errors, printable};
+use crate::fleet::{AppName, InstanceName, Object, ObjectKey, Price, RevisionId};
 use crate::plan::{Change, Refusal};
 
 pub const FORMAT: u32 = 1;
@@ -26,6 +26,9 @@ pub struct StatusReport {
     pub cluster_id: String,
     /// Who picks the node of a new pod.
     pub node_choice: NodeChoice,
+    /// Why it is not Stowage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_choice_reason: Option<String>,
     /// Of the nodes that pods are really on.
     pub observed_hourly_cost: Price,
     pub applications: Vec<ApplicationStatus>,
@@ -37,6 +40,7 @@ pub struct StatusReport {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum NodeChoice {
+    Stowage,
     Scheduler,
 }
 
@@ -86,6 +90,8 @@ pub struct Progress {
     /// Applications with an object still to be written.
     pub incomplete: BTreeSet<AppName>,
     pub retained: Vec<Retained>,
+    /// Why pods are not pinned, if they are not.
+    pub unsteered: Option<String>,
 }
 
 pub fn report(
@@ -107,6 +113,21 @@ pub fn report(
     {
         objects.entry(&entry.application).or_default().push((key, draft.live.object(key)));
     }
+    let is_blocked =
+        |key: &ObjectKey| draft.fleet.values().any(|snapshot| snapshot.blocked.contains(key));
+    let mut setbacks: BTreeMap<&AppName, Vec<Diagnostic>> = BTreeMap::new();
+    for rest in &inventory.rests {
+        if let Some((reason, entry)) = rest
+            .reason
+            .as_ref()
+            .zip(inventory.objects.get(&(rest.cluster.clone(), rest.workload.clone())))
+        {
+            setbacks
+                .entry(&entry.application)
+                .or_default()
+                .push(Diagnostic::warning(reason).hint("it is tried again after the cooldown"));
+        }
+    }
     let applications = draft.decision.roster.entries.iter().map(|(name, entry)| {
         let failures = progress.failures.remove(name).unwrap_or_default();
         let state = match entry.hold {
@@ -121,7 +142,7 @@ pub fn report(
             .get(name)
             .into_iter()
             .flatten()
-            .filter_map(|(key, live)| Unhealthy::of(key, *live))
+            .filter_map(|(key, live)| Unhealthy::of(key, *live, is_blocked(key)))
             .collect();
         let revision = inventory.revisions.get(name).cloned();
         ApplicationStatus {
@@ -130,7 +151,13 @@ pub fn report(
             healthy: unhealthy.is_empty() && revision.is_some() && state != State::Waiting,
             revision,
             unhealthy,
-            problems: entry.problems.iter().cloned().chain(failures).collect(),
+            problems: entry
+                .problems
+                .iter()
+                .cloned()
+                .chain(failures)
+                .chain(setbacks.remove(name).unwrap_or_default())
+                .collect(),
         }
     });
     StatusReport {
@@ -138,8 +165,13 @@ pub fn report(
         revision: draft.decision.roster.head.id.clone(),
         name: instance.to_string(),
         cluster_id: cluster_id.to_owned(),
-        node_choice: NodeChoice::Scheduler,
-        observed_hourly_cost: draft.fleet.values().map(Snapshot::hourly_cost).sum(),
+        node_choice: if progress.unsteered.is_some() {
+            NodeChoice::Scheduler
+        } else {
+            NodeChoice::Stowage
+        },
+        node_choice_reason: progress.unsteered,
+        observed_hourly_cost: draft.current_cost(),
         applications: applications.collect(),
         retained: progress.retained,
         problems: draft.problems.clone(),
@@ -173,6 +205,17 @@ impl StatusReport {
             && !self.retained.iter().any(|object| object.failed)
     }
 
+    pub fn describe_cost(&self) -> String {
+        let choice = match (self.node_choice, &self.node_choice_reason) {
+            (NodeChoice::Stowage, _) => "Stowage chooses the nodes".to_owned(),
+            (NodeChoice::Scheduler, None) => "The scheduler chooses the nodes".to_owned(),
+            (NodeChoice::Scheduler, Some(why)) => {
+                format!("The scheduler chooses the nodes: {}", printable(why))
+            }
+        };
+        format!("{choice}. Those in use cost {} an hour.", self.observed_hourly_cost)
+    }
+
     /// Such as "2 applied, 1 invalid; 2 of 3 healthy".
     pub fn summary(&self) -> String {
         let mut counts: BTreeMap<State, usize> = BTreeMap::new();
@@ -190,10 +233,13 @@ impl StatusReport {
 }
 
 impl Unhealthy {
-    fn of(key: &ObjectKey, live: Option<&Object>) -> Option<Self> {
+    fn of(key: &ObjectKey, live: Option<&Object>, is_blocked: bool) -> Option<Self> {
         let (reason, failed) =
             match live.map_or(Health::Waiting("it does not exist yet"), health::of) {
                 Health::Healthy => return None,
+                Health::Waiting(_) if is_blocked => {
+                    ("it is blocked: no node has room for a new pod", false)
+                }
                 Health::Waiting(reason) => (reason, false),
                 Health::Failed(reason) => (reason, true),
             };

@@ -17,7 +17,8 @@ use self::companions::Companions;
 use crate::ampl::{MetricValues, unused_values};
 use crate::diagnostic::{Diagnostic, Position, has_errors};
 use crate::fleet::{
-    Address, AppName, ClusterName, ComponentName, Object, RevisionId, Workload, pod_template_path,
+    Address, Admission, AppName, ClusterName, ComponentName, Object, RevisionId, Workload,
+    pod_template_path,
 };
 use crate::metric::MetricModel;
 pub use crate::oam::Component;
@@ -55,6 +56,8 @@ pub enum Origin {
     Folder,
     /// Stands for whatever a file that cannot be read was meant to hold, and is named after it.
     UnreadableFile,
+    /// A workload that a cluster has, when there is no repository to plan.
+    Running,
 }
 
 impl Revision {
@@ -72,6 +75,37 @@ impl Revision {
         // The model of a broken application may be just the one that reads them.
         let unused = self.is_complete().then(|| unused_values(metrics, models));
         self.problems.iter().cloned().chain(unused.into_iter().flatten()).collect()
+    }
+
+    /// Adds an application for each Deployment and StatefulSet that a cluster has.
+    pub fn adopt(&mut self, running: Vec<(ClusterName, Object)>) {
+        for (cluster, object) in running.into_iter().filter(|(_, object)| {
+            matches!(object.kind().pair(), ("apps", "Deployment" | "StatefulSet"))
+        }) {
+            let name =
+                format!("{}/{}", object.metadata("namespace").unwrap_or("default"), object.name());
+            let name = if self.applications.contains_key(&AppName::new(&name)) {
+                object.key().to_string()
+            } else {
+                name
+            };
+            let (component, position) = (
+                ComponentName::new(object.name()),
+                Position::start_of(&format!("cluster {cluster}")),
+            );
+            let component = Component {
+                name: component,
+                cluster,
+                depends_on: Vec::new(),
+                manifests: vec![Manifest { object, position }],
+            };
+            self.applications.insert(
+                AppName::new(&name),
+                Application::new(&name, Origin::Running, vec![component], Vec::new()),
+            );
+            // Objects that are reduced for planning lack what policies look for.
+            self.policies.clear();
+        }
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
@@ -124,7 +158,7 @@ impl Application {
         // Whatever is unreadable here has mostly been reported already, and with a better place.
         if self.is_valid() {
             let unreadable = |manifest: &Manifest| {
-                let why = Workload::from_object(&manifest.object).err()?;
+                let why = Workload::from_object(&manifest.object, &Admission::default()).err()?;
                 let problem = Diagnostic::error(format!("{}: {why}", manifest.object.key()));
                 Some(problem.at(&manifest.position).hint("correct the pod template"))
             };

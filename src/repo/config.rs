@@ -1,10 +1,12 @@
 //! `stowage.toml`: the settings that belong with the repository.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 
 use super::TextFile;
 use crate::diagnostic::{Diagnostic, LineIndex};
-use crate::fleet::PriceTable;
+use crate::fleet::{Node, Price, PriceTable, Snapshot, Watts};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,12 +21,107 @@ pub struct Config {
 pub struct PlacementSettings {
     /// Keeps a workload with several replicas off a single node where two could serve.
     pub spread: bool,
+    pub objective: Objective,
+    /// What going against a preference of weight 100 costs, in median nodes.
+    pub preference: Price,
+    /// What each moved pod must save of the objective.
+    pub move_gain: Price,
+    #[serde(deserialize_with = "duration")]
+    pub move_cooldown: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub move_timeout: Duration,
+    pub moves_in_flight: usize,
+    /// Whether the cluster adds nodes for pending pods; found out if not stated.
+    pub elastic: Option<bool>,
+    pub steer_elastic: bool,
 }
 
 impl Default for PlacementSettings {
     fn default() -> Self {
-        Self { spread: true }
+        Self {
+            spread: true,
+            objective: Objective::PRICE,
+            preference: Price::from_millionths(100_000),
+            move_gain: Price::from_millionths(5_000),
+            move_cooldown: Duration::from_mins(10),
+            move_timeout: Duration::from_mins(5),
+            moves_in_flight: 5,
+            elastic: None,
+            steer_elastic: false,
+        }
     }
+}
+
+impl PlacementSettings {
+    pub fn is_elastic(&self, snapshot: &Snapshot) -> bool {
+        self.elastic.unwrap_or_else(|| snapshot.has_node_autoscaler())
+    }
+}
+
+/// What a node in use costs: so much per unit of its hourly price, and so much per watt.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "WrittenObjective")]
+pub struct Objective {
+    price: f64,
+    energy: f64,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected \"price\", \"energy\", or weights such as { price = 1, energy = 0.0003 }"
+)]
+enum WrittenObjective {
+    Named(String),
+    Weighted { price: Option<f64>, energy: Option<f64> },
+}
+
+impl TryFrom<WrittenObjective> for Objective {
+    type Error = &'static str;
+
+    fn try_from(written: WrittenObjective) -> Result<Self, Self::Error> {
+        let [price, energy] = match written {
+            WrittenObjective::Named(name) => {
+                ["price", "energy"].map(|known| f64::from(name == known))
+            }
+            WrittenObjective::Weighted { price, energy } => {
+                [price, energy].map(Option::unwrap_or_default)
+            }
+        };
+        let is_sound = [price, energy].iter().all(|weight| (0.0..=1000.0).contains(weight))
+            && price + energy > 0.0;
+        is_sound
+            .then_some(Self { price, energy })
+            .ok_or("the objective is \"price\", \"energy\", or weights of both up to 1000")
+    }
+}
+
+impl Objective {
+    const PRICE: Self = Self { price: 1.0, energy: 0.0 };
+
+    pub fn is_price(&self) -> bool {
+        *self == Self::PRICE
+    }
+
+    /// In millionths; `None` if the node lacks a figure that counts.
+    pub fn weight(&self, node: &Node) -> Option<u64> {
+        let part = |weight: f64, amount: Option<u64>| {
+            if weight > 0.0 { amount.map(|amount| weight * amount as f64) } else { Some(0.0) }
+        };
+        Some(
+            (part(self.price, node.price.map(Price::millionths))?
+                + part(self.energy, node.watts.map(Watts::millionths))?)
+            .round() as u64,
+        )
+    }
+}
+
+fn duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let parsed = humantime::parse_duration(&String::deserialize(deserializer)?)
+        .ok()
+        .filter(|time| *time <= Duration::from_hours(24 * 365));
+    parsed.ok_or_else(|| serde::de::Error::custom("expected a time such as \"10m\""))
 }
 
 /// Deletions that lose data, and so happen only when asked for.

@@ -19,13 +19,13 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use config::{Config, PruneOptIns};
+pub use config::{Config, PlacementSettings, PruneOptIns};
 pub use decode::{Decoder, Located};
 pub use load::load;
 pub use manifest::{Entries, Manifest};
 pub use node::{Content, Node};
 pub use path::{extension, folder_of, resolve};
-pub use snapshot::SnapshotFile;
+pub use snapshot::{SnapshotFile, snapshot_text};
 pub use tidy::{LAST_APPLIED, tidy};
 pub use tree::{Entry, Files, Tree};
 pub use yaml::{parse_yaml, to_yaml};

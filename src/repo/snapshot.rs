@@ -45,11 +45,20 @@ impl SnapshotFile {
             warnings.push(
                 warning
                     .at(&start)
-                    .hint("they may be secret, and planning does not need them; remove them"),
+                    .hint("they may be secret, and planning does not need them; write it with `stowage snapshot`"),
             );
         }
         Ok(list.items)
     }
+}
+
+/// One object per line, which keeps both the file and its diffs small.
+pub fn snapshot_text(objects: &[Object]) -> String {
+    let items: Vec<String> = objects.iter().map(|object| object.0.to_string()).collect();
+    format!(
+        "{{\"apiVersion\": \"v1\", \"kind\": \"List\", \"items\": [\n{}\n]}}\n",
+        items.join(",\n")
+    )
 }
 
 fn holds_environment_values(object: &Object) -> bool {

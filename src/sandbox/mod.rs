@@ -2,6 +2,7 @@
 
 mod control_plane;
 mod credentials;
+mod failures;
 mod kubelet;
 mod nodes;
 mod process;
@@ -52,6 +53,7 @@ impl Sandbox {
         tokio::select! {
             error = self.control_plane.failure() => Err(error),
             () = kubelet::serve(self.client.clone()) => Ok(()),
+            () = failures::serve(self.client.clone()) => Ok(()),
             () = volumes::serve(self.client.clone()) => Ok(()),
         }
     }

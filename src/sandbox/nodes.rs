@@ -10,7 +10,7 @@ use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
 use crate::cluster::{CONCURRENT_REQUESTS, ClusterError};
-use crate::fleet::{Object, PriceTable, Snapshot, json, planning_fields};
+use crate::fleet::{Object, PriceTable, Snapshot, planning_fields};
 use crate::repo::SnapshotFile;
 
 pub fn read(path: &Path) -> Result<Vec<Node>> {
@@ -38,13 +38,6 @@ fn node(object: &Object) -> Result<Node> {
     }
     if node.condition("Ready").is_none() {
         node.set(&["status", "conditions"], json!([{"type": "Ready", "status": "True"}]));
-    }
-    let is_ready = node.condition_holds("Ready");
-    let taints = json::items(node.at(&["spec", "taints"]));
-    // The controller that would add this is off, and the scheduler goes by the taint alone.
-    if !is_ready && taints.iter().all(|taint| taint["key"] != "node.kubernetes.io/not-ready") {
-        let taint = json!({"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"});
-        json::append(&mut node.0, &["spec", "taints"], [taint]);
     }
     Ok(serde_json::from_value(node.0)?)
 }

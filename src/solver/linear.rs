@@ -26,6 +26,16 @@ impl From<VariableId> for Linear {
     }
 }
 
+impl FromIterator<(VariableId, f64)> for Linear {
+    fn from_iter<I: IntoIterator<Item = (VariableId, f64)>>(terms: I) -> Self {
+        let mut sum = Self::default();
+        terms
+            .into_iter()
+            .for_each(|(variable, factor)| *sum.terms.entry(variable).or_default() += factor);
+        sum
+    }
+}
+
 impl Linear {
     pub fn varies(&self) -> bool {
         !self.terms.is_empty()

@@ -2,11 +2,13 @@
 //!
 //! One thread, a fixed seed and a limit on nodes, never on time: the same program gives the same answer.
 
+mod columns;
 mod linear;
 
 use highs::{HighsModelStatus, HighsSolutionStatus, RowProblem};
 use serde::Serialize;
 
+pub use columns::{Columns, Priced};
 pub use linear::{Linear, VariableId};
 
 const NODE_LIMIT: i32 = 100_000;
@@ -86,13 +88,13 @@ impl Program {
     /// Optimises the goals in order; each chooses only among the best answers to those before it.
     pub fn solve(&self, goals: &[(Sense, Linear)]) -> Solution {
         // Feasibility is settled first, since HiGHS may not tell it from unboundedness later.
-        let mut best = self.optimise(Sense::Minimize, &Linear::default());
+        let mut best = self.optimise(Sense::Minimize, &Linear::default(), NODE_LIMIT);
         let mut narrowed = self.clone();
         for (sense, goal) in goals {
             if !best.is_found() {
                 break;
             }
-            let next = narrowed.optimise(*sense, goal);
+            let next = narrowed.optimise(*sense, goal, NODE_LIMIT);
             match next.status {
                 Status::Unbounded => return next,
                 Status::Optimal => best.values = next.values,
@@ -109,9 +111,12 @@ impl Program {
         best
     }
 
-    fn optimise(&self, sense: Sense, goal: &Linear) -> Solution {
+    /// One goal, and a search of at most `node_limit` nodes.
+    pub fn optimise(&self, sense: Sense, goal: &Linear, node_limit: i32) -> Solution {
         let none = |status| Solution { status, values: Vec::new() };
-        let Some(solved) = self.run_highs(sense, goal) else { return none(Status::Unknown) };
+        let Some(solved) = self.run_highs(sense, goal, node_limit) else {
+            return none(Status::Unknown);
+        };
         let status = match solved.status() {
             HighsModelStatus::Optimal => Status::Optimal,
             HighsModelStatus::Infeasible => return none(Status::Infeasible),
@@ -132,7 +137,12 @@ impl Program {
         }
     }
 
-    fn run_highs(&self, sense: Sense, goal: &Linear) -> Option<highs::SolvedModel> {
+    fn run_highs(
+        &self,
+        sense: Sense,
+        goal: &Linear,
+        node_limit: i32,
+    ) -> Option<highs::SolvedModel> {
         let mut problem = RowProblem::default();
         let columns: Vec<_> = (self.variables.iter().enumerate())
             .map(|(index, variable)| {
@@ -156,11 +166,15 @@ impl Program {
             Sense::Minimize => highs::Sense::Minimise,
         };
         let mut model = problem.try_optimise(sense).ok()?;
-        model.make_quiet();
-        for (option, value) in [("threads", 1), ("random_seed", 0), ("mip_max_nodes", NODE_LIMIT)] {
-            model.try_set_option(option, value).ok()?;
-        }
+        configure(&mut model)?;
+        model.try_set_option("mip_max_nodes", node_limit).ok()?;
         model.try_set_option("mip_rel_gap", 0.0).ok()?;
         model.try_solve().ok()
     }
+}
+
+fn configure(model: &mut highs::Model) -> Option<()> {
+    model.make_quiet();
+    model.try_set_option("threads", 1).ok()?;
+    model.try_set_option("random_seed", 0).ok()
 }

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Repo, app, application, deployment};
+use crate::support::fleet::{node, nodes_of, one_core_each, pods, repo};
+use crate::support::{Repo, app, application};
 
 const API: &str =
     "{name: face-detection, type: worker, properties: {image: a, cpu: 1, memory: 1Gi}}";
@@ -12,52 +13,6 @@ const MODEL: &str = "param load;
     subject to keep_up: 10 * faceDetection.replicas >= load;
     subject to buffer: faceDetection.memory >= 20.01 * load;
     minimize size: faceDetection.replicas;";
-
-fn node(name: &str, cpu: u32, price: &str) -> Value {
-    json!({
-        "apiVersion": "v1", "kind": "Node",
-        "metadata": {"name": name, "labels": {"name": name}, "annotations": {"stowage.dev/hourly-price": price}},
-        "status": {"allocatable": {"cpu": cpu, "memory": "64Gi", "pods": 110}},
-    })
-}
-
-/// Pods of a Deployment, as `kubectl get pods` shows them.
-fn pods(deployment: &str, node: &str, count: usize, requests: Value) -> Vec<Value> {
-    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{deployment}-abc"), "controller": true});
-    let pod = |index| {
-        json!({
-            "apiVersion": "v1", "kind": "Pod",
-            "metadata": {
-                "name": format!("{deployment}-{node}-{index}"), "namespace": "default",
-                "labels": {"pod-template-hash": "abc"}, "ownerReferences": [owner],
-            },
-            "spec": {"nodeName": node, "containers": [{"name": "main", "resources": {"requests": requests}}]},
-        })
-    };
-    (0..count).map(pod).collect()
-}
-
-fn repo(files: &[(&str, &str)], items: &[Vec<Value>]) -> Repo {
-    let repo = Repo::with(files);
-    repo.write(
-        "snapshot/local.json",
-        json!({"apiVersion": "v1", "kind": "List", "items": items.concat()}).to_string(),
-    );
-    repo
-}
-
-fn one_core_each(name: &str, replicas: u32) -> String {
-    deployment(name, &format!("replicas: {replicas},"), "image: a, resources: {requests: {cpu: 1}}")
-}
-
-fn nodes_of<'a>(plan: &'a Value, component: &str) -> &'a Value {
-    &plan["placements"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|row| row["component"] == component)
-        .unwrap()["nodes"]
-}
 
 #[test]
 fn metrics_size_a_component_and_their_absence_keeps_what_runs() {

@@ -84,9 +84,10 @@ impl Properties {
         for (key, field) in fields {
             let problem = if key == "edge" || key == "cloud" {
                 Diagnostic::error(format!(
-                    "the `{key}` variant of a component is not supported yet"
+                    "`{key}` must be a map of properties, but is {}",
+                    field.describe()
                 ))
-                .hint("write one component per tier, each with an `affinity` trait")
+                .hint("indent `cpu`, `memory` or `env` below it")
             } else if unused.contains(&key.as_str()) {
                 Diagnostic::warning(format!(
                     "a `{}` has no property `{key}`, so it is ignored",

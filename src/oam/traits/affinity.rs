@@ -70,7 +70,7 @@ struct LabelSelector {
 }
 
 #[derive(Deserialize, Serialize)]
-struct Requirement {
+pub(super) struct Requirement {
     key: String,
     #[serde(default)]
     operator: Operator,

@@ -6,6 +6,7 @@ mod containers;
 mod env;
 mod expose;
 mod metadata;
+mod placement;
 mod storage;
 
 use serde::Deserialize;
@@ -17,7 +18,7 @@ use crate::fleet::{Object, json, pod_template_path};
 /// `None` only cuts the work short; whatever went wrong has been reported.
 type Apply = fn(&mut Context, Option<&mut Object>) -> Option<()>;
 
-pub const TYPES: [(&str, Apply); 9] = [
+pub const TYPES: [(&str, Apply); 11] = [
     ("scaler", scaler),
     ("expose", expose::apply),
     ("env", env::apply),
@@ -27,6 +28,8 @@ pub const TYPES: [(&str, Apply); 9] = [
     ("storage", storage::apply),
     ("sidecar", containers::sidecar),
     ("affinity", affinity::apply),
+    ("nodePlacement", placement::node_placement),
+    ("geoLocation", placement::geo_location),
 ];
 
 fn scaler(context: &mut Context, workload: Option<&mut Object>) -> Option<()> {

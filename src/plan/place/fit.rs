@@ -3,165 +3,207 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::board::Board;
+use super::board::{Board, adjust};
+use super::keep::{keep_promises, keep_running};
+use super::layout::{Layout, Seat};
 use super::need::{Need, Request};
-use super::shortfall;
-use crate::diagnostic::Diagnostic;
+use super::site::times_within;
+use crate::plan::PlanInput;
 
-pub struct Fitted<'a> {
-    pub board: Board<'a>,
-    pub assignments: Vec<Assignment<'a>>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Manner {
+    Spread,
+    /// Spreading takes room on more nodes, and must not be what keeps an application out.
+    Tight,
+    /// Pods that others must join go where there is most room left for them.
+    Roomy,
 }
 
-/// Pods per node, by the node's number on the board.
-pub struct Assignment<'a> {
-    pub need: &'a Need,
-    pub nodes: BTreeMap<usize, u32>,
-    pub kept: BTreeMap<usize, u32>,
-    pub pending: u32,
+/// One workload's pods without a node, and where its others are.
+struct Queue<'a> {
+    need: &'a Need,
+    /// The next one last.
+    open: Vec<Seat<'a>>,
+    homes: BTreeMap<usize, u32>,
 }
 
-/// Places all of `requests` on a copy of `board`, or says which workload found no room.
-pub fn fit<'a>(
-    board: &Board<'a>,
-    requests: &[&'a Request],
-    spread: bool,
-) -> Result<Fitted<'a>, Box<Diagnostic>> {
-    match fit_once(board.clone(), requests, spread) {
-        // Spreading takes room on more nodes, and must not be what keeps an application out.
-        Err(_) if spread => fit_once(board.clone(), requests, false),
-        result => result,
-    }
+/// Places `requests` on a copy of `board`. Pods that find no room get seats without a node.
+pub fn fit<'a>(board: &Board<'a>, requests: &[&'a Request], input: &PlanInput) -> Layout<'a> {
+    let first = fit_once(
+        board,
+        requests,
+        input,
+        if input.settings.spread { Manner::Spread } else { Manner::Tight },
+    );
+    let attracts = board.tallies.iter().any(|tally| tally.attracts);
+    let others =
+        [input.settings.spread.then_some(Manner::Tight), attracts.then_some(Manner::Roomy)]
+            .into_iter()
+            .flatten();
+    let mut retries = others
+        .take_while(|_| first.first_unseated().is_some())
+        .map(|manner| fit_once(board, requests, input, manner));
+    retries.find(|layout| layout.first_unseated().is_none()).unwrap_or(first)
 }
 
 fn fit_once<'a>(
-    mut board: Board<'a>,
+    board: &Board<'a>,
     requests: &[&'a Request],
-    spread: bool,
-) -> Result<Fitted<'a>, Box<Diagnostic>> {
-    for (node, load) in requests.iter().flat_map(|request| &request.leaving) {
-        board.remove(*node, load);
-    }
+    input: &PlanInput,
+    manner: Manner,
+) -> Layout<'a> {
+    let mut layout = Layout { board: board.clone(), seats: Vec::new() };
+    requests
+        .iter()
+        .flat_map(|request| &request.leaving)
+        .for_each(|pod| layout.board.remove(pod.node, &pod.load));
     let needs = requests.iter().flat_map(|request| &request.needs);
-    let mut assignments: Vec<Assignment> =
-        needs.map(|need| Assignment::keep_running(need, &mut board)).collect();
-    // Those with a right to their room go first, then those with the least choice, then the largest.
-    assignments.sort_by_cached_key(|Assignment { need, .. }| {
-        let rooms = need.eligible.iter().map(|node| need.load.times_within(board.capacity(*node)));
-        let (nodes, pods) = rooms.fold((0_u64, 0_u64), |(nodes, pods), room| {
-            (nodes + u64::from(room > 0), pods + u64::from(room))
-        });
-        (need.asks_for_more, !need.load.is_daemon, need.eligible.len(), pods, Reverse(nodes))
+    let mut queues: Vec<Queue> = needs
+        .map(|need| Queue {
+            need,
+            open: keep_running(&mut layout, need, input),
+            homes: BTreeMap::new(),
+        })
+        .collect();
+    queues.retain(|queue| !queue.open.is_empty());
+
+    // Those with a right to their room go first, then those bound to others while there is most
+    // choice, then those with the fewest nodes, and then the largest.
+    let rank = |need: &Need| (need.must_fit, !need.load.is_daemon, need.load.ties.is_loose());
+    queues.sort_by_cached_key(|Queue { need, .. }| {
+        let room: u64 = need
+            .eligible
+            .iter()
+            .map(|node| u64::from(times_within(&need.load.amounts, board.site.capacity(*node))))
+            .sum();
+        (
+            rank(need),
+            Reverse(if need.must_fit { 0 } else { need.workload.shape.priority }),
+            need.eligible.len(),
+            room,
+        )
     });
-    for assignment in &mut assignments {
-        if assignment.need.load.is_daemon {
-            assignment.cover_every_node(&mut board);
-            continue;
-        }
-        while assignment.pending > 0
-            && let Some((node, pods)) = best_node(&board, assignment.need, assignment.pending, None)
-        {
-            assignment.put(&mut board, node, pods);
-        }
-        if assignment.pending > 0 && assignment.need.asks_for_more {
-            return Err(shortfall::explain(&board, assignment.need, assignment.pending).into());
-        }
-        if spread {
-            assignment.spread(&mut board);
+    let kept = layout.homes();
+    for Queue { need, open, .. } in &mut queues {
+        keep_promises(
+            &mut layout,
+            need,
+            kept.get(&need.number).unwrap_or(&BTreeMap::new()),
+            open,
+            input.past,
+        );
+        open.reverse();
+    }
+    let mut homes = layout.homes();
+    queues
+        .iter_mut()
+        .for_each(|queue| queue.homes = homes.remove(&queue.need.number).unwrap_or_default());
+    // A pod may have to wait for the one that it is drawn to.
+    for group in queues.chunk_by_mut(|a, b| rank(a.need) == rank(b.need)) {
+        while group.iter_mut().map(|queue| queue.seat_all(&mut layout, manner)).sum::<usize>() > 0 {
         }
     }
-    Ok(Fitted { board, assignments })
+    while queues.iter_mut().map(|queue| queue.seat_all(&mut layout, manner)).sum::<usize>() > 0 {}
+    layout.seats.extend(queues.into_iter().flat_map(|queue| queue.open));
+    layout
 }
 
-impl Fitted<'_> {
-    /// Room that was freed after a workload's turn may let it spread after all.
-    pub fn spread_what_remains(&mut self) {
-        while self
-            .assignments
-            .iter_mut()
-            .map(|assignment| assignment.spread(&mut self.board))
-            .filter(|moved| *moved)
-            .count()
-            > 0
-        {}
-    }
-}
-
-impl<'a> Assignment<'a> {
-    /// Frees the room of every running pod that does not stay.
-    fn keep_running(need: &'a Need, board: &mut Board) -> Self {
-        let mut kept = BTreeMap::new();
-        let mut pending = need.replicas;
-        for (node, load) in &need.running {
-            let is_wanted = !need.load.is_daemon
-                || need.eligible.binary_search(node).is_ok() && !kept.contains_key(node);
-            if need.keeps_pods && pending > 0 && is_wanted && board.node(*node).ready {
-                *kept.entry(*node).or_default() += 1;
-                pending -= 1;
-            } else {
-                board.remove(*node, load);
+impl<'a> Queue<'a> {
+    /// Returns how many pods it seated.
+    fn seat_all(&mut self, layout: &mut Layout<'a>, manner: Manner) -> usize {
+        let (before, load) = (self.open.len(), &self.need.load);
+        let mut stuck = Vec::new();
+        if load.is_daemon {
+            for &node in self.need.eligible.iter() {
+                if !self.homes.contains_key(&node) && layout.board.allows(load, node) {
+                    self.seat_next(layout, node);
+                }
             }
         }
-        Self { need, nodes: kept.clone(), kept, pending }
-    }
-
-    fn put(&mut self, board: &mut Board, node: usize, pods: u32) {
-        board.add(node, &self.need.load, pods);
-        *self.nodes.entry(node).or_default() += pods;
-        self.pending -= pods;
-    }
-
-    fn cover_every_node(&mut self, board: &mut Board) {
-        for &node in self.need.eligible.iter() {
-            if !self.nodes.contains_key(&node) && self.need.load.times_within(board.free(node)) > 0
+        while let Some(seat) = self.open.last().filter(|_| !load.is_daemon) {
+            let Some(node) = self.choose(&layout.board, seat, manner) else {
+                // Another ordinal has other volumes, and may fare better.
+                let is_ordinal = seat.ordinal.is_some();
+                stuck.extend(self.open.pop());
+                if is_ordinal { continue } else { break }
+            };
+            self.seat_next(layout, node);
+            // Loose pods do not change each other's choice, so the node is filled at once.
+            while load.ties.is_loose()
+                && self.open.len() > 1
+                && self.open.last().is_some_and(|seat| seat.ordinal.is_none())
+                && layout.board.has_room(node, load)
             {
-                self.put(board, node, 1);
+                self.seat_next(layout, node);
             }
         }
+        self.open.extend(stuck.into_iter().rev());
+        before - self.open.len()
     }
 
-    /// If all pods share a node, sends a new one to another. Running pods are never moved.
-    fn spread(&mut self, board: &mut Board) -> bool {
-        let Some((&only, &pods)) = self.nodes.first_key_value().filter(|_| self.nodes.len() == 1)
-        else {
-            return false;
-        };
-        if pods < 2 || self.kept.get(&only) == Some(&pods) {
-            return false;
+    fn choose(&self, board: &Board, seat: &Seat, manner: Manner) -> Option<usize> {
+        let is_allowed = |node| board.obstacles(&seat.load.ties, node).next().is_none();
+        if manner == Manner::Roomy
+            && seat.load.ties.counted_in.iter().any(|tally| board.tallies[*tally].attracts)
+        {
+            let room = |node: &usize| {
+                (times_within(&seat.load.amounts, board.free(*node)), Reverse(*node))
+            };
+            return seat
+                .eligible()
+                .iter()
+                .copied()
+                .filter(|node| board.allows(&seat.load, *node))
+                .max_by_key(room);
         }
-        let Some((other, _)) = best_node(board, self.need, 1, Some(only)) else { return false };
-        board.remove(only, &self.need.load);
-        board.add(other, &self.need.load, 1);
-        self.nodes.extend([(only, pods - 1), (other, 1)]);
-        true
+        let is_last_on_one_node =
+            manner != Manner::Tight && self.open.len() == 1 && self.homes.len() == 1;
+        let elsewhere = is_last_on_one_node.then(|| {
+            best_node(board, seat, 1, |node| !self.homes.contains_key(&node) && is_allowed(node))
+        });
+        let wanted = if seat.load.ties.checks.is_empty() { self.open.len() as u32 } else { 1 };
+        elsewhere.flatten().or_else(|| best_node(board, seat, wanted, is_allowed))
+    }
+
+    fn seat_next(&mut self, layout: &mut Layout<'a>, node: usize) {
+        if let Some(seat) = self.open.pop() {
+            layout.board.add(node, &seat.load);
+            layout.seats.push(Seat { node: Some(node), ..seat });
+            adjust(&mut self.homes, node, 1);
+        }
     }
 }
 
-/// The node with the lowest added price per pod, then the least room left over, then the first
-/// name; and how many of the `wanted` pods it takes.
-fn best_node(
+/// Of the allowed nodes with room, the one that adds least per pod if it takes up to `wanted` of
+/// them; then the one with the least room left over; then the first by name.
+pub fn best_node(
     board: &Board,
-    need: &Need,
+    seat: &Seat,
     wanted: u32,
-    except: Option<usize>,
-) -> Option<(usize, u32)> {
-    let score = |&node: &usize| {
-        let pods = need.load.times_within(board.free(node)).min(wanted);
-        (pods > 0 && Some(node) != except).then(|| {
+    is_allowed: impl Fn(usize) -> bool,
+) -> Option<usize> {
+    let Seat { load, need, .. } = seat;
+    let mut best = (f64::INFINITY, 0.0, None);
+    for &node in
+        seat.eligible().iter().filter(|node| board.has_room(**node, load) && is_allowed(**node))
+    {
+        let pods =
+            if wanted == 1 { 1 } else { times_within(&load.amounts, board.free(node)).min(wanted) };
+        let unmet = f64::from(need.dislike(node)) + f64::from(board.unmet_wishes(&load.ties, node));
+        let added = board.opening_weight(node) as f64 / f64::from(pods) + unmet * board.site.point;
+        if added <= best.0 {
             let resources =
-                board.free(node).iter().zip(board.capacity(node)).zip(&need.load.amounts);
-            let left_over = resources.filter(|((_, capacity), _)| **capacity > 0).map(
+                board.free(node).iter().zip(board.site.capacity(node)).zip(&load.amounts);
+            let shares = resources.filter(|((_, capacity), _)| **capacity > 0).map(
                 |((free, capacity), amount)| {
-                    (free - amount * i128::from(pods)) as f64 / *capacity as f64
+                    (free - amount * i128::from(pods)) as i64 as f64 / *capacity as u64 as f64
                 },
             );
-            (board.opening_price(node) as f64 / f64::from(pods), left_over.sum::<f64>(), node, pods)
-        })
-    };
-    let best = need
-        .eligible
-        .iter()
-        .filter_map(score)
-        .min_by(|a, b| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)));
-    best.map(|(_, _, node, pods)| (node, pods))
+            let left_over: f64 = shares.sum();
+            if added < best.0 || left_over < best.1 {
+                best = (added, left_over, Some(node));
+            }
+        }
+    }
+    best.2
 }

@@ -1,34 +1,44 @@
-//! Places the pods of all applications together, by best fit.
+//! Places the pods of all applications together.
 //!
-//! An application is placed whole or not at all. One that is refused keeps the room of its running
-//! pods, so it neither displaces another nor is displaced.
+//! Best fit gives a start and decides who is admitted. The new pods are then packed again, exactly
+//! if they are few; last, nodes are emptied where that pays. An application is placed whole or not
+//! at all, and one that is refused keeps the room of its running pods.
 
+mod anchor;
 mod board;
 mod bound;
+mod drain;
+mod exact;
 mod fit;
+mod keep;
+mod layout;
 mod need;
+mod repack;
 mod rules;
 mod shortfall;
+mod site;
+mod ties;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use self::board::Board;
-use self::fit::{Assignment, Fitted};
+use self::layout::{Layout, Start};
 use self::need::{Need, Request};
-use super::{ApplicationPlan, Cost, Placement, PlanInput, Refusal};
+use super::{ApplicationPlan, Cost, Mode, Origin, PlacedPod, Placement, PlanInput, Refusal};
 use crate::diagnostic::{Diagnostic, count};
 use crate::fleet::AppName;
 
 /// How often everything is placed afresh to make room for one more application.
-const MOST_REPACKINGS: usize = 16;
+const MOST_FRESH_STARTS: usize = 16;
 
 pub fn place(input: &PlanInput, applications: &mut BTreeMap<AppName, ApplicationPlan>) -> Cost {
     let (start, mut requests) = need::gather(input, applications);
-    // Who comes first where room is short: what runs and asks for no more, what runs, what is new.
+    // Who comes first where room is short. Priority never displaces what runs.
     requests.sort_by_key(|request| {
-        (request.needs.iter().any(|need| need.asks_for_more), request.is_new())
+        let priority = request.needs.iter().map(|need| need.workload.shape.priority).max();
+        (request.needs.iter().any(|need| need.must_fit), request.is_new(), Reverse(priority))
     });
-
     let mut refusals = Vec::new();
     let mut candidates = Vec::new();
     for request in &requests {
@@ -37,50 +47,84 @@ pub fn place(input: &PlanInput, applications: &mut BTreeMap<AppName, Application
             None => candidates.push(request),
         }
     }
-    let mut fitted = fit::fit(&start, &candidates, input.spread).unwrap_or_else(|_| {
-        admit_in_turn(&start, &candidates, input.spread, |request, problem| {
+
+    (input.report)("finding a first fit");
+    let mut layout = admit(&start, &candidates, input, true).unwrap_or_else(|_| {
+        admit_in_turn(&start, &candidates, input, |request, problem| {
             refusals.push((request, false, problem))
         })
     });
-    if input.spread {
-        fitted.spread_what_remains();
-    }
+    let is_optimal =
+        input.mode != Mode::Fit && start.site.has_weights && improve(&mut layout, input);
+    layout.spread_what_remains(input.settings.spread);
 
     for (request, proven, problem) in refusals {
         if let Some(plan) = applications.get_mut(&request.application) {
             plan.refuse(Refusal::Unplaced { proven }, problem);
         }
     }
-    fitted.assignments.sort_by_key(|assignment| assignment.need.order);
-    for assignment in &fitted.assignments {
-        if let Some(plan) = applications.get_mut(&assignment.need.application) {
-            plan.placements.push(placement(&fitted.board, assignment));
-            plan.problems.extend(pending_warning(assignment));
+    let mut placements: BTreeMap<usize, (&Need, Placement)> = BTreeMap::new();
+    for need in requests.iter().flat_map(|request| &request.needs) {
+        let (component, address, workload) =
+            (need.component.clone(), need.address.clone(), need.workload.clone());
+        placements.insert(
+            need.number,
+            (need, Placement { component, address, workload, pods: Vec::new(), pending: 0 }),
+        );
+    }
+    record_seats(&layout, &mut placements);
+    for (need, placement) in placements.into_values() {
+        if let Some(plan) =
+            applications.get_mut(&need.application).filter(|plan| plan.refusal.is_none())
+        {
+            plan.problems.extend(pending_warning(need, placement.pending));
+            plan.placements.push(placement);
         }
     }
-    bound::cost(&fitted)
+    (input.report)("proving a bound");
+    bound::cost(&layout, is_optimal, input)
+}
+
+/// Seats every pod that must fit. Where best fit leaves some out, a search may still find room.
+fn admit<'a>(
+    start: &Board<'a>,
+    requests: &[&'a Request],
+    input: &PlanInput,
+    may_pack: bool,
+) -> Result<Layout<'a>, Box<Diagnostic>> {
+    let mut layout = fit::fit(start, requests, input);
+    if layout.first_unseated().is_some() && may_pack {
+        repack::repack(&mut layout, input);
+    }
+    if layout.first_unseated().is_some() {
+        exact::solve(&mut layout, input);
+    }
+    match layout.first_unseated() {
+        Some(need) => Err(shortfall::explain(&layout.board, need, layout.unseated(need)).into()),
+        None => Ok(layout),
+    }
 }
 
 /// For when not everything fits: takes each application that still does.
 fn admit_in_turn<'a>(
     start: &Board<'a>,
     candidates: &[&'a Request],
-    spread: bool,
+    input: &PlanInput,
     mut refuse: impl FnMut(&'a Request, Diagnostic),
-) -> Fitted<'a> {
-    let mut fitted = Fitted { board: start.clone(), assignments: Vec::new() };
+) -> Layout<'a> {
+    let mut layout = Layout { board: start.clone(), seats: Vec::new() };
     let mut admitted = Vec::new();
-    let mut repackings = 0..MOST_REPACKINGS;
+    let mut fresh_starts = 0..MOST_FRESH_STARTS;
     for &request in candidates {
         admitted.push(request);
-        match fit::fit(&fitted.board, &[request], spread) {
+        match admit(&layout.board, &[request], input, false) {
             Ok(more) => {
-                fitted.board = more.board;
-                fitted.assignments.extend(more.assignments);
+                layout.board = more.board;
+                layout.seats.extend(more.seats);
             }
             Err(problem) => {
-                match repackings.next().and_then(|_| fit::fit(start, &admitted, spread).ok()) {
-                    Some(repacked) => fitted = repacked,
+                match fresh_starts.next().and_then(|_| admit(start, &admitted, input, false).ok()) {
+                    Some(afresh) => layout = afresh,
                     None => {
                         admitted.pop();
                         refuse(request, *problem);
@@ -89,33 +133,43 @@ fn admit_in_turn<'a>(
             }
         }
     }
-    fitted
+    layout
 }
 
-fn placement(board: &Board, assignment: &Assignment) -> Placement {
-    let named = |counts: &BTreeMap<usize, u32>| {
-        counts.iter().map(|(node, count)| (board.node(*node).name.clone(), *count)).collect()
-    };
-    let (cluster, workload) = assignment.need.address.clone();
-    Placement {
-        component: assignment.need.component.clone(),
-        cluster,
-        workload,
-        replicas: assignment.nodes.values().sum::<u32>() + assignment.pending,
-        nodes: named(&assignment.nodes),
-        kept: named(&assignment.kept),
-        pending: assignment.pending,
+/// Lowers the cost, and says whether it is proven to be the lowest.
+fn improve(layout: &mut Layout, input: &PlanInput) -> bool {
+    repack::repack(layout, input);
+    let is_optimal = exact::solve(layout, input);
+    (input.report)("emptying nodes");
+    layout.spread_what_remains(input.settings.spread);
+    drain::drain(layout, input);
+    is_optimal
+}
+
+fn record_seats(layout: &Layout, placements: &mut BTreeMap<usize, (&Need, Placement)>) {
+    let name = |node| layout.board.site.node(node).name.clone();
+    for (turn, seat) in layout.seats.iter().enumerate() {
+        let Some((_, placement)) = placements.get_mut(&seat.need.number) else { continue };
+        let Some(node) = seat.node else {
+            placement.pending += 1;
+            continue;
+        };
+        let origin = match seat.start {
+            Start::New | Start::Promised => Origin::New,
+            Start::Running(pod) if pod.node == node => Origin::Kept(pod.name.clone()),
+            Start::Running(pod) => Origin::Moved { pod: pod.name.clone(), from: name(pod.node) },
+        };
+        placement.pods.push(PlacedPod { node: name(node), origin, ordinal: seat.ordinal, turn });
     }
 }
 
-fn pending_warning(Assignment { need, pending, .. }: &Assignment) -> Option<Diagnostic> {
-    let Need { component, position, .. } = need;
-    (*pending > 0).then(|| {
-        Diagnostic::warning(format!(
-            "there is no room for {} of `{component}`",
-            count(*pending as usize, "pod")
-        ))
-        .at(position)
-        .hint("it is applied all the same, and those pods wait for room")
-    })
+fn pending_warning(need: &Need, pending: u32) -> Option<Diagnostic> {
+    let hint = if need.is_elastic {
+        "the cluster is elastic, so they should bring new nodes"
+    } else {
+        "it is applied all the same, and those pods wait for room"
+    };
+    let message =
+        format!("there is no room for {} of `{}`", count(pending as usize, "pod"), need.component);
+    (pending > 0).then(|| Diagnostic::warning(message).at(&need.position).hint(hint))
 }

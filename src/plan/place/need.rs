@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::board::{Board, Load};
-use super::rules::obstacle;
+use super::rules::{dislike, obstacle};
+use super::site::Site;
+use super::ties::{Compiler, Ties};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::{
-    Address, AppName, ClusterName, ComponentName, PodShape, Replicas, Rules, Workload,
+    Address, Admission, AppName, ClusterName, ComponentName, NodeRules, PodShape, Replicas,
+    Workload,
 };
 use crate::plan::{ApplicationPlan, PlanInput, Refusal};
 use crate::render::Component;
@@ -17,26 +21,42 @@ pub struct Request {
     pub application: AppName,
     pub needs: Vec<Need>,
     /// Pods that go when the application is applied, because their workload has left Git.
-    pub leaving: Vec<(usize, Load)>,
+    pub leaving: Vec<RunningPod>,
 }
 
 pub struct Need {
     /// Its place among all workloads as written.
-    pub order: usize,
+    pub number: usize,
     pub application: AppName,
     pub component: ComponentName,
     pub address: Address,
     pub position: Position,
-    pub shape: PodShape,
-    pub load: Load,
+    pub workload: Workload,
+    pub load: Rc<Load>,
     pub replicas: u32,
+    /// In order.
     pub eligible: Rc<[usize]>,
-    /// Its pods that run now, with the room that each really takes.
-    pub running: Vec<(usize, Load)>,
+    /// The same for each pod of a StatefulSet whose volumes narrow it.
+    eligible_by_ordinal: BTreeMap<u32, Rc<[usize]>>,
+    /// For each node, the weight of the preferences that it goes against; empty if there are none.
+    dislikes: Vec<u32>,
+    pub running: Vec<RunningPod>,
     /// Whether those pods can stand for the new ones, as their shape is the same.
     pub keeps_pods: bool,
-    /// More or larger pods than now, or tighter rules. Only then can it be refused.
-    pub asks_for_more: bool,
+    /// It asks for more or larger pods than now, or tighter rules, in a cluster that cannot grow.
+    pub must_fit: bool,
+    pub is_elastic: bool,
+    /// Whether pods may be moved in its cluster, and its own may.
+    pub may_move: bool,
+}
+
+pub struct RunningPod {
+    pub name: String,
+    pub node: usize,
+    /// The room that it really takes.
+    pub load: Rc<Load>,
+    pub ordinal: Option<u32>,
+    pub must_stay: bool,
 }
 
 impl Request {
@@ -45,7 +65,22 @@ impl Request {
     }
 }
 
+impl Need {
+    pub fn eligible_for(&self, ordinal: Option<u32>) -> &Rc<[usize]> {
+        ordinal.and_then(|ordinal| self.eligible_by_ordinal.get(&ordinal)).unwrap_or(&self.eligible)
+    }
+
+    pub fn dislike(&self, node: usize) -> u32 {
+        self.dislikes.get(node).copied().unwrap_or(0)
+    }
+
+    pub fn has_dislikes(&self) -> bool {
+        !self.dislikes.is_empty()
+    }
+}
+
 struct Wanted {
+    application: AppName,
     component: ComponentName,
     address: Address,
     position: Position,
@@ -57,54 +92,108 @@ pub fn gather<'a>(
     input: &PlanInput<'a>,
     applications: &mut BTreeMap<AppName, ApplicationPlan>,
 ) -> (Board<'a>, Vec<Request>) {
-    let wanted: Vec<(&AppName, Vec<Wanted>)> =
-        applications.iter_mut().filter_map(|(name, plan)| Some((name, workloads(plan)?))).collect();
-    let asked = wanted
+    let admissions = input.admissions();
+    let wanted: Vec<Wanted> = applications
+        .iter_mut()
+        .flat_map(|(name, plan)| workloads(name, plan, &admissions))
+        .collect();
+    let asked: BTreeSet<&str> = wanted
         .iter()
-        .flat_map(|(_, all)| all)
-        .flat_map(|wanted| wanted.workload.shape.requests.iter());
-    let resources: BTreeSet<&str> = asked.map(|(name, _)| name).collect();
-    let mut board = Board::new(input.fleet, resources.into_iter().map(str::to_owned).collect());
+        .flat_map(|wanted| wanted.workload.shape.requests.iter())
+        .map(|(name, _)| name)
+        .collect();
+    let site =
+        Site::new(input.fleet, asked.into_iter().map(str::to_owned).collect(), input.settings);
+
+    let pods = || {
+        input
+            .fleet
+            .iter()
+            .flat_map(|(cluster, snapshot)| snapshot.pods.iter().map(move |pod| (cluster, pod)))
+    };
+    // Equal shapes are shared, so their address tells them apart.
+    let shapes: BTreeMap<*const PodShape, (&ClusterName, &PodShape)> =
+        pods().map(|(cluster, pod)| (Arc::as_ptr(&pod.shape), (cluster, &*pod.shape))).collect();
+    let mut compiler = Compiler::new(&site, &admissions);
+    let planned: Vec<_> =
+        wanted.iter().map(|wanted| (&wanted.address.0, &wanted.workload)).collect();
+    let ties = compiler.compile(&planned, &shapes.values().copied().collect::<Vec<_>>());
+    let counting = |(cluster, shape)| {
+        Rc::new(Ties { counted_in: compiler.counting(cluster, shape, None), ..Ties::default() })
+    };
+    let running_ties: BTreeMap<_, _> =
+        shapes.into_iter().map(|(address, shape)| (address, counting(shape))).collect();
+    let tallies = compiler.tallies;
+    let mut board = Board::new(site, tallies);
 
     let present: BTreeSet<&AppName> =
         input.applications.iter().map(|application| &application.name).collect();
-    let mut running: BTreeMap<Address, Vec<(usize, Load)>> = BTreeMap::new();
-    let mut leaving: BTreeMap<&AppName, Vec<(usize, Load)>> = BTreeMap::new();
-    for (cluster, pod) in input
-        .fleet
-        .iter()
-        .flat_map(|(cluster, snapshot)| snapshot.pods.iter().map(move |pod| (cluster, pod)))
-    {
-        let Some(node) = board.number_of(cluster, &pod.node) else { continue };
-        let (owner, load) =
-            ((cluster.clone(), pod.owner.clone()), board.load(&pod.requests, pod.is_daemon()));
-        let pods = match input.leaving.get(&owner) {
+    let mut running: BTreeMap<Address, Vec<RunningPod>> = BTreeMap::new();
+    let mut leaving: BTreeMap<&AppName, Vec<RunningPod>> = BTreeMap::new();
+    for (cluster, pod) in pods() {
+        let (Some(node), Some(ties)) =
+            (board.site.number_of(cluster, &pod.node), running_ties.get(&Arc::as_ptr(&pod.shape)))
+        else {
+            continue;
+        };
+        let owner = (cluster.clone(), pod.owner.clone());
+        let list = match input.leaving.get(&owner) {
             Some(application) if present.contains(application) => {
                 leaving.entry(application).or_default()
             }
             Some(_) => continue,
             None => running.entry(owner).or_default(),
         };
-        board.add(node, &load, 1);
-        pods.push((node, load));
+        let load = Rc::new(Load {
+            amounts: board.site.amounts(&pod.shape.requests),
+            is_daemon: pod.is_daemon(),
+            ties: Rc::clone(ties),
+        });
+        board.add(node, &load);
+        list.push(RunningPod {
+            name: pod.name.clone(),
+            node,
+            load,
+            ordinal: pod.ordinal(),
+            must_stay: pod.must_stay,
+        });
     }
 
-    let mut reader = Reader { input, board: &board, running, eligible: BTreeMap::new(), read: 0 };
-    let requests = (wanted.into_iter())
-        .map(|(application, wanted)| Request {
-            application: application.clone(),
-            needs: wanted.into_iter().map(|wanted| reader.need(application, wanted)).collect(),
-            leaving: leaving.remove(application).unwrap_or_default(),
-        })
-        .collect();
+    let mut reader = Reader {
+        input,
+        site: &board.site,
+        elastic: input.elastic_clusters(),
+        running,
+        eligible: BTreeMap::new(),
+    };
+    let mut needs: BTreeMap<AppName, Vec<Need>> = BTreeMap::new();
+    for (number, (wanted, ties)) in wanted.into_iter().zip(ties).enumerate() {
+        needs
+            .entry(wanted.application.clone())
+            .or_default()
+            .push(reader.need(number, wanted, ties));
+    }
+    let requests =
+        applications.iter().filter(|(_, plan)| plan.refusal.is_none()).map(|(name, _)| Request {
+            application: name.clone(),
+            needs: needs.remove(name).unwrap_or_default(),
+            leaving: leaving.remove(name).unwrap_or_default(),
+        });
+    let requests = requests.collect();
     (board, requests)
 }
 
-fn workloads(plan: &mut ApplicationPlan) -> Option<Vec<Wanted>> {
+/// None at all for an application that is refused.
+fn workloads(
+    name: &AppName,
+    plan: &mut ApplicationPlan,
+    admissions: &BTreeMap<ClusterName, Admission>,
+) -> Vec<Wanted> {
     let read = |(component, manifest): (&Component, &Manifest)| {
         let (address, position) = (component.address_of(manifest), manifest.position.clone());
-        match Workload::from_object(&manifest.object) {
+        match Workload::from_object(&manifest.object, admissions.get(&address.0)?) {
             Ok(workload) => Some(Ok(Wanted {
+                application: name.clone(),
                 component: component.name.clone(),
                 address,
                 position,
@@ -119,71 +208,93 @@ fn workloads(plan: &mut ApplicationPlan) -> Option<Vec<Wanted>> {
     all.map_err(|problem| plan.refuse(Refusal::Invalid, problem))
         .ok()
         .filter(|_| plan.refusal.is_none())
+        .unwrap_or_default()
 }
 
 struct Reader<'a, 'b> {
     input: &'b PlanInput<'a>,
-    board: &'b Board<'a>,
-    running: BTreeMap<Address, Vec<(usize, Load)>>,
+    site: &'b Site<'a>,
+    elastic: BTreeSet<&'a ClusterName>,
+    running: BTreeMap<Address, Vec<RunningPod>>,
     /// Most workloads share their rules with others.
-    eligible: BTreeMap<(ClusterName, Rules, bool), Rc<[usize]>>,
-    read: usize,
+    eligible: BTreeMap<(ClusterName, NodeRules), Rc<[usize]>>,
 }
 
 impl Reader<'_, '_> {
-    fn need(&mut self, application: &AppName, wanted: Wanted) -> Need {
-        let Wanted { component, address, position, workload: Workload { replicas, shape, .. } } =
-            wanted;
-        let live = self
-            .input
-            .fleet
-            .get(&address.0)
-            .and_then(|snapshot| snapshot.workloads.get(&address.1));
-        let is_daemon = replicas == Replicas::OnEveryNode;
-        let eligible = self.eligible(&address.0, &shape.rules, is_daemon);
+    fn need(&mut self, number: usize, wanted: Wanted, ties: Ties) -> Need {
+        let Wanted { application, component, address, position, workload } = wanted;
+        let (shape, live) = (&workload.shape, self.input.running(&address));
+        let is_daemon = workload.replicas == Replicas::OnEveryNode;
+        let eligible = self.eligible(&address.0, &shape.node_rules);
         let live_count = match live.map(|live| live.replicas) {
             Some(Replicas::Count(count)) => Some(count),
             Some(Replicas::Unstated) => Some(1),
             _ => None,
         };
-        let replicas = match replicas {
+        let replicas = match workload.replicas {
             _ if live.is_some_and(|live| live.replicas == Replicas::Finished) => 0,
             Replicas::Count(count) => count,
             Replicas::Unstated => live_count.unwrap_or(1),
             Replicas::Finished => 0,
-            Replicas::OnEveryNode => u32::try_from(eligible.len()).unwrap_or(u32::MAX),
+            Replicas::OnEveryNode => eligible.len() as u32,
         };
-        let compatible = live.filter(|live| shape.rules.are_no_tighter_than(&live.shape.rules));
+        let ordinals = workload
+            .first_ordinal
+            .into_iter()
+            .flat_map(|first| first..first.saturating_add(replicas));
+        let compatible = live.filter(|live| workload.is_no_tighter_than(live));
         let asks_for_no_more = compatible
             .is_some_and(|live| shape.requests.is_within(&live.shape.requests))
             && Some(replicas) <= live_count;
-        self.read += 1;
+        let is_elastic = self.elastic.contains(&address.0);
+        let mut dislikes: Vec<u32> =
+            self.site.nodes().map(|(.., node)| dislike(shape, node)).collect();
+        let least = eligible.iter().map(|node| dislikes[*node]).min().unwrap_or(0);
+        dislikes.iter_mut().for_each(|points| *points = points.saturating_sub(least));
         Need {
-            order: self.read,
-            application: application.clone(),
-            load: self.board.load(&shape.requests, is_daemon),
+            load: Rc::new(Load {
+                amounts: self.site.amounts(&shape.requests),
+                is_daemon,
+                ties: Rc::new(ties),
+            }),
+            eligible_by_ordinal: ordinals
+                .map(|ordinal| {
+                    (
+                        ordinal,
+                        self.eligible(&address.0, &workload.shape_of(Some(ordinal)).node_rules),
+                    )
+                })
+                .collect(),
+            dislikes: if eligible.iter().any(|node| dislikes[*node] > 0) {
+                dislikes
+            } else {
+                Vec::new()
+            },
             running: self.running.remove(&address).unwrap_or_default(),
             keeps_pods: compatible.is_some_and(|live| live.shape.requests == shape.requests),
             // One full node must not keep a DaemonSet off all the others.
-            asks_for_more: !(asks_for_no_more || is_daemon || replicas == 0),
+            must_fit: !(asks_for_no_more || is_daemon || is_elastic || replicas == 0),
+            may_move: workload.may_move && (!is_elastic || self.input.settings.steer_elastic),
+            number,
+            application,
             component,
             address,
             position,
-            shape,
+            workload,
             replicas,
             eligible,
+            is_elastic,
         }
     }
 
-    fn eligible(&mut self, cluster: &ClusterName, rules: &Rules, is_daemon: bool) -> Rc<[usize]> {
+    fn eligible(&mut self, cluster: &ClusterName, rules: &NodeRules) -> Rc<[usize]> {
         let find = || {
-            let allowed = self.board.nodes().filter(|(_, home, node)| {
-                *home == cluster && obstacle(rules, is_daemon, node).is_none()
-            });
+            let allowed = self
+                .site
+                .nodes()
+                .filter(|(_, home, node)| *home == cluster && obstacle(rules, node).is_none());
             allowed.map(|(number, ..)| number).collect()
         };
-        Rc::clone(
-            self.eligible.entry((cluster.clone(), rules.clone(), is_daemon)).or_insert_with(find),
-        )
+        Rc::clone(self.eligible.entry((cluster.clone(), rules.clone())).or_insert_with(find))
     }
 }

@@ -1,7 +1,10 @@
-//! Which nodes a pod may use, room aside. The checker has its own reading of these rules.
+//! The rules that depend on the node alone, and selectors. The checker has its own reading of them.
 
-use crate::fleet::{Node, NodeTerm, Operator, Requirement, Rules, Taint, Toleration};
+use crate::fleet::{
+    Labels, Node, NodeRules, NodeTerm, Operator, PodShape, Requirement, Selector, Taint, Toleration,
+};
 
+/// What keeps a pod off a node, room aside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Obstacle {
     Selector,
@@ -9,31 +12,58 @@ pub enum Obstacle {
     NotReady,
     Cordon,
     Taint,
+    Volume,
+    HostPort,
+    PodAffinity,
+    AntiAffinity,
+    Spread,
+    Quota,
 }
 
-/// The first rule that keeps the pod off the node.
-pub fn obstacle(rules: &Rules, is_daemon: bool, node: &Node) -> Option<Obstacle> {
-    let selected = rules.node_name.as_ref().is_none_or(|name| *name == node.name)
-        && rules.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value));
-    if !selected {
+pub fn obstacle(rules: &NodeRules, node: &Node) -> Option<Obstacle> {
+    let repelling = || node.taints.iter().find(|taint| !is_tolerated(&rules.tolerations, taint));
+    let unreachable = |terms: &Vec<NodeTerm>| !terms.iter().any(|term| matches(term, node));
+    unselected(rules, node)
+        .or_else(|| {
+            rules.node_name.as_ref().filter(|name| **name != node.name).map(|_| Obstacle::Selector)
+        })
+        .or_else(|| (!node.ready).then_some(Obstacle::NotReady))
+        .or_else(|| {
+            repelling()
+                .map(|taint| if taint.is_cordon() { Obstacle::Cordon } else { Obstacle::Taint })
+        })
+        .or_else(|| rules.volumes.iter().any(unreachable).then_some(Obstacle::Volume))
+}
+
+/// Only the node selector and the required node affinity.
+pub fn unselected(rules: &NodeRules, node: &Node) -> Option<Obstacle> {
+    if rules.selector.iter().any(|(key, value)| node.labels.get(key) != Some(value)) {
         return Some(Obstacle::Selector);
     }
-    if rules.node_terms.as_ref().is_some_and(|terms| !terms.iter().any(|term| matches(term, node)))
-    {
-        return Some(Obstacle::Affinity);
-    }
-    if !node.ready {
-        return Some(Obstacle::NotReady);
-    }
-    let repels = |taint: &&Taint| {
-        // The DaemonSet controller gives its pods a toleration for cordons.
-        !(is_daemon && taint.is_cordon()
-            || rules.tolerations.iter().any(|toleration| tolerates(toleration, taint)))
-    };
-    node.taints
+    rules
+        .terms
+        .as_ref()
+        .filter(|terms| !terms.iter().any(|term| matches(term, node)))
+        .map(|_| Obstacle::Affinity)
+}
+
+/// The weight of the preferences about nodes that this one goes against.
+pub fn dislike(shape: &PodShape, node: &Node) -> u32 {
+    let unmet = shape
+        .preferences
+        .nodes
         .iter()
-        .find(repels)
-        .map(|taint| if taint.is_cordon() { Obstacle::Cordon } else { Obstacle::Taint })
+        .filter(|(_, term)| !matches(term, node))
+        .map(|(weight, _)| weight.unsigned_abs());
+    let unwelcome =
+        node.soft_taints.iter().filter(|taint| !is_tolerated(&shape.node_rules.tolerations, taint));
+    unmet.chain(unwelcome.map(|_| 100)).sum()
+}
+
+pub fn selects(selector: &Selector, labels: &Labels) -> bool {
+    selector.as_ref().is_some_and(|rules| {
+        rules.iter().all(|rule| holds(rule, labels.get(&rule.key).map(String::as_str)))
+    })
 }
 
 fn matches(term: &NodeTerm, node: &Node) -> bool {
@@ -65,8 +95,10 @@ fn holds(rule: &Requirement, value: Option<&str>) -> bool {
     }
 }
 
-fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
-    (toleration.effect.is_empty() || toleration.effect == taint.effect)
-        && (toleration.key.is_empty() || toleration.key == taint.key)
-        && (toleration.operator == "Exists" || toleration.value == taint.value)
+pub fn is_tolerated(tolerations: &[Toleration], taint: &Taint) -> bool {
+    tolerations.iter().any(|toleration| {
+        (toleration.effect.is_empty() || toleration.effect == taint.effect)
+            && (toleration.key.is_empty() || toleration.key == taint.key)
+            && (toleration.operator == "Exists" || toleration.value == taint.value)
+    })
 }

@@ -5,47 +5,56 @@ use std::collections::BTreeMap;
 use super::board::Board;
 use super::need::Need;
 use super::rules::{Obstacle, obstacle};
+use super::site::times_within;
 use crate::diagnostic::{Diagnostic, count};
-use crate::fleet::PODS;
 
 /// The problem, if the workload would not fit even with every node to itself.
 pub fn prove(board: &Board, need: &Need) -> Option<Diagnostic> {
+    if !need.must_fit {
+        return None;
+    }
     let room: u64 = need
         .eligible
         .iter()
-        .map(|node| u64::from(need.load.times_within(board.capacity(*node))))
+        .map(|node| u64::from(times_within(&need.load.amounts, board.site.capacity(*node))))
         .sum();
     // Pods that stay may do so where no new one could go.
     let staying = if need.keeps_pods { need.running.len() as u64 } else { 0 };
-    (need.asks_for_more && room + staying < u64::from(need.replicas)).then(|| {
-        let mut filled = board.clone();
-        need.running.iter().for_each(|(node, load)| filled.remove(*node, load));
-        let mut missing = need.replicas;
-        for &node in need.eligible.iter() {
-            let pods = need.load.times_within(filled.free(node)).min(missing);
-            filled.add(node, &need.load, pods);
-            missing -= pods;
-        }
-        explain(&filled, need, missing)
-    })
+    (room + staying < u64::from(need.replicas) && need.workload.first_ordinal.is_none()).then(
+        || {
+            let mut filled = board.clone();
+            need.running.iter().for_each(|pod| filled.remove(pod.node, &pod.load));
+            let mut missing = need.replicas;
+            for &node in need.eligible.iter() {
+                while missing > 0 && filled.has_room(node, &need.load) {
+                    filled.add(node, &need.load);
+                    missing -= 1;
+                }
+            }
+            explain(&filled, need, missing)
+        },
+    )
 }
 
 /// `board` holds those of the workload's pods that did fit.
 pub fn explain(board: &Board, need: &Need, missing: u32) -> Diagnostic {
     let mut reasons: BTreeMap<String, usize> = BTreeMap::new();
-    for (number, _, node) in board.nodes().filter(|(_, cluster, _)| **cluster == need.address.0) {
-        let reason = match obstacle(&need.shape.rules, need.load.is_daemon, node) {
-            Some(Obstacle::Selector) => "outside its node selector".to_owned(),
-            Some(Obstacle::Affinity) => "outside its node affinity".to_owned(),
-            Some(Obstacle::NotReady) => "not ready".to_owned(),
-            Some(Obstacle::Cordon) => "cordoned".to_owned(),
-            Some(Obstacle::Taint) => "with a taint that it does not tolerate".to_owned(),
-            None => {
-                let mut resources =
-                    board.resources().iter().zip(board.free(number)).zip(&need.load.amounts);
-                let scarce = resources.find(|((_, free), amount)| **amount > 0 && free < amount);
-                format!("short of {}", scarce.map_or("room", |((name, _), _)| name))
-            }
+    for (number, _, node) in
+        board.site.nodes().filter(|(_, cluster, _)| **cluster == need.address.0)
+    {
+        let mut resources =
+            board.site.resources.iter().zip(board.free(number)).zip(&need.load.amounts);
+        let scarce = resources
+            .find(|((_, free), amount)| **amount > 0 && free < amount)
+            .map(|((name, _), _)| format!("short of {name}"));
+        let reason = match obstacle(&need.workload.shape.node_rules, node) {
+            Some(found) => describe(found).to_owned(),
+            None => scarce.unwrap_or_else(|| {
+                describe(
+                    board.obstacles(&need.load.ties, number).next().unwrap_or(Obstacle::Volume),
+                )
+                .to_owned()
+            }),
         };
         *reasons.entry(reason).or_default() += 1;
     }
@@ -53,13 +62,8 @@ pub fn explain(board: &Board, need: &Need, missing: u32) -> Diagnostic {
         .into_iter()
         .map(|(reason, nodes)| format!("{} {reason}", count(nodes, "node")))
         .collect();
-    let requests = need.shape.requests.iter().filter(|(name, _)| *name != PODS);
-    let requests: Vec<String> = requests.map(|(name, amount)| format!("{name} {amount}")).collect();
-    let each = if requests.is_empty() {
-        String::new()
-    } else {
-        format!(" ({} each)", requests.join(", "))
-    };
+    let requests = need.workload.shape.requests.to_string();
+    let each = if requests.is_empty() { requests } else { format!(" ({requests} each)") };
     let message = format!(
         "`{}` does not fit: no room for {missing} of {}{each}",
         need.component,
@@ -67,6 +71,26 @@ pub fn explain(board: &Board, need: &Need, missing: u32) -> Diagnostic {
     );
     Diagnostic::error(message).at(&need.position).hint(match reasons.is_empty() {
         true => format!("the cluster `{}` has no nodes", need.address.0),
-        false => format!("{}; ask for less, or add a node", reasons.join(", ")),
+        false => format!(
+            "{}; `stowage explain {}` says what would help",
+            reasons.join(", "),
+            need.component
+        ),
     })
+}
+
+fn describe(obstacle: Obstacle) -> &'static str {
+    match obstacle {
+        Obstacle::Selector => "outside its node selector",
+        Obstacle::Affinity => "outside its node affinity",
+        Obstacle::NotReady => "not ready",
+        Obstacle::Cordon => "cordoned",
+        Obstacle::Taint => "with a taint that it does not tolerate",
+        Obstacle::Volume => "out of its volume's reach",
+        Obstacle::HostPort => "with its host port taken",
+        Obstacle::PodAffinity => "without the pods that it must be near",
+        Obstacle::AntiAffinity => "ruled out by anti-affinity",
+        Obstacle::Spread => "ruled out by its topology spread",
+        Obstacle::Quota => "with all the replicas that it is given",
+    }
 }

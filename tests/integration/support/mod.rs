@@ -1,5 +1,6 @@
 //! What the tests share: the binary, repositories, the sandbox, a forge and a webhook.
 
+pub mod fleet;
 mod forge;
 mod repo;
 mod scenario;

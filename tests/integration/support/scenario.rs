@@ -1,4 +1,6 @@
+use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::net::TcpListener;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Child, Command};
@@ -33,7 +35,7 @@ pub struct Scenario {
     /// First, so that it ends before the folder that holds its data is deleted.
     own_sandbox: Option<Background>,
     repo: Repo,
-    kubeconfig: PathBuf,
+    pub kubeconfig: PathBuf,
 }
 
 impl Deref for Scenario {
@@ -110,6 +112,45 @@ impl Scenario {
     /// A reconciler whose interval is too long to help, so that only watches can prompt it.
     pub fn start(&self, flags: &[&str]) -> Background {
         Background::start(self, self.named(&["run", "--repo", ".", "--interval", "1h"]).args(flags))
+    }
+
+    /// Commits, and starts a reconciler that pins and moves pods.
+    pub fn steer(&self) -> Background {
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        self.commit();
+        self.start(&["--steer-url", &format!("https://{address}")])
+    }
+
+    /// Without those that are being deleted.
+    pub fn pods(&self) -> Vec<Value> {
+        let mut pods = self.get("pods")["items"].as_array().cloned().unwrap_or_default();
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods
+    }
+
+    /// How many pods each node has. Those that wait for one count under "".
+    pub fn occupancy(&self) -> Value {
+        let mut nodes = BTreeMap::new();
+        for pod in self.pods() {
+            *nodes
+                .entry(pod["spec"]["nodeName"].as_str().unwrap_or_default().to_owned())
+                .or_insert(0) += 1;
+        }
+        json!(nodes)
+    }
+
+    /// Waits until the last commit is applied and healthy.
+    #[track_caller]
+    pub fn wait_until_healthy(&self) -> Value {
+        let commit = self.git(&["rev-parse", "HEAD"]);
+        eventually("the commit is healthy", || {
+            let status = self.status();
+            let is_healthy =
+                |entry: &Value| entry["healthy"] == true && entry["state"] == "applied";
+            status["revision"] == commit
+                && status["applications"].as_array().unwrap().iter().all(is_healthy)
+        });
+        self.status()
     }
 
     pub fn kubectl(&self, arguments: &[&str]) -> Run {

@@ -1,0 +1,122 @@
+//! `plan`, `explain` and `snapshot`.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+
+use super::args::{ClusterFlags, Explain, Plan, PlanSource, Snapshot};
+use super::inspect::{load, render_for};
+use super::output::Output;
+use super::progress::Progress;
+use super::{Success, text};
+use crate::cluster::Cluster;
+use crate::diagnostic::{count, has_errors};
+use crate::git::worktree;
+use crate::reconcile::{self, Outlook, WhatIf};
+use crate::repo::{Repository, snapshot_text};
+
+pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
+    let what_if = WhatIf { nodes: args.without_node, zones: args.without_zone };
+    let progress = Progress::start();
+    let report_step = |step: &str| progress.report(step);
+    let (repository, cluster) = open(&args.source).await?;
+    let (revision, metrics) =
+        (render_for(repository, cluster.as_ref()), args.source.metrics.values());
+    let report = match &cluster {
+        // Only dry runs can say which objects would change.
+        Some(cluster)
+            if !revision.applications.is_empty()
+                && what_if.nodes.is_empty()
+                && what_if.zones.is_empty() =>
+        {
+            reconcile::dry_run(cluster, &revision, &metrics, &report_step).await?.plan
+        }
+        Some(cluster) => {
+            Outlook::new(revision, Some(cluster.observe().await?), metrics, &report_step)
+                .plan(&what_if)?
+        }
+        None => Outlook::new(revision, None, metrics, &report_step).plan(&what_if)?,
+    };
+    drop(progress);
+    output.problems(report.all_problems());
+    output.result(&report, || text::plan(&report))?;
+    Ok(report.is_success())
+}
+
+pub async fn explain(args: Explain, output: &Output) -> Result<Success> {
+    let progress = Progress::start();
+    let (repository, cluster) = open(&args.source).await?;
+    let observed = match &cluster {
+        Some(cluster) => Some(cluster.observe().await?),
+        None => None,
+    };
+    let revision = render_for(repository, cluster.as_ref());
+    let (explanations, problems) =
+        Outlook::new(revision, observed, args.source.metrics.values(), &|step| {
+            progress.report(step)
+        })
+        .explain(&args.component)?;
+    drop(progress);
+    output.problems(&problems);
+    ensure!(!explanations.is_empty() || has_errors(&problems), "`{}` runs no pods", args.component);
+    output
+        .result(&explanations, || text::paragraphs(explanations.iter().map(text::explanation)))?;
+    Ok(!has_errors(&problems) && explanations.iter().all(|explanation| explanation.fits))
+}
+
+pub async fn snapshot(args: &Snapshot, output: &Output) -> Result<Success> {
+    let cluster = connect(&args.cluster).await?;
+    let objects = cluster.observe().await?;
+    let folder = args.dir.join("snapshot");
+    let path = folder.join(format!("{}.json", cluster.name));
+    // Through a temporary file, so that a full disk cannot leave half of a snapshot for a good one.
+    let write = || {
+        std::fs::create_dir_all(&folder)?;
+        let draft = folder.join(".snapshot.tmp");
+        std::fs::write(&draft, snapshot_text(&objects))
+            .and_then(|()| std::fs::rename(&draft, &path))
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))?;
+    let [nodes, pods] = ["Node", "Pod"]
+        .map(|kind| objects.iter().filter(|object| object.0["kind"] == kind).count());
+    output.result(&serde_json::json!({"file": path, "nodes": nodes, "pods": pods}), || {
+        format!(
+            "Wrote {} with {} and {}\n",
+            path.display(),
+            count(nodes, "node"),
+            count(pods, "pod")
+        )
+    })?;
+    Ok(true)
+}
+
+/// The repository, and the cluster if that is what to plan against.
+async fn open(
+    PlanSource { dir, live, cluster, .. }: &PlanSource,
+) -> Result<(Repository, Option<Cluster>)> {
+    let here = Path::new(".");
+    // A first look at a cluster is often taken from a home folder, which is no repository.
+    let is_elsewhere = *live
+        && dir.is_none()
+        && !worktree::is_in_repository(here)
+        && !here.join("stowage.toml").exists();
+    let repository =
+        if is_elsewhere { Repository::default() } else { load(dir.as_deref().unwrap_or(here))? };
+    // A snapshot that could not be read is an error, never a reason to turn to a real cluster.
+    let has_snapshot = !repository.snapshots.is_empty()
+        || repository.unreadable.keys().any(|path| path.starts_with("snapshot/"));
+    let cluster = match (live, has_snapshot) {
+        (false, true) => None,
+        (false, false) => Some(
+            connect(cluster)
+                .await
+                .context("there is no snapshot/local.json, so the cluster was asked")?,
+        ),
+        (true, _) => Some(connect(cluster).await?),
+    };
+    Ok((repository, cluster))
+}
+
+pub(super) async fn connect(flags: &ClusterFlags) -> Result<Cluster> {
+    Cluster::connect(&flags.connection(), flags.name.clone()).await
+}

@@ -1,0 +1,60 @@
+//! What a pass would do to the cluster if a working tree were pushed. Nothing here writes.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+
+use super::draft::{Caches, Situation, draft};
+use super::prune::{Fate, fates};
+use super::{ObjectDiff, PlanReport, Retained};
+use crate::ampl::MetricValues;
+use crate::cluster::Cluster;
+use crate::plan::{Action, Mode, Past};
+use crate::render::Revision;
+
+pub struct DryRun {
+    pub plan: PlanReport,
+    pub diffs: Vec<ObjectDiff>,
+    pub retained: Vec<Retained>,
+}
+
+pub async fn dry_run(
+    cluster: &Cluster,
+    revision: &Revision,
+    metrics: &MetricValues,
+    report: &dyn Fn(&str),
+) -> Result<DryRun> {
+    let inventory = cluster.load_inventory().await?;
+    let past = Past { resting: inventory.resting(super::moves::now()), ..Past::default() };
+    let situation =
+        Situation { inventory: &inventory, metrics, past: &past, mode: Mode::Move, report };
+    let draft =
+        draft(cluster, revision, &BTreeMap::new(), &situation, &mut Caches::default()).await?;
+    let mut diffs: Vec<_> = draft
+        .steps
+        .iter()
+        .filter_map(|step| ObjectDiff::of_step(step, &cluster.instance, &draft.redactor))
+        .collect();
+    let roster = &draft.decision.roster;
+    let held = roster.entries.keys().filter(|name| roster.is_held(name)).cloned().collect();
+    let mut retained = Vec::new();
+    for (address, fate) in fates(&draft, &inventory, &cluster.instance, &held) {
+        match fate {
+            Fate::Delete(live) => diffs.push(ObjectDiff::new(
+                Action::Delete,
+                &address,
+                [Some(live), None],
+                &draft.redactor,
+            )),
+            Fate::Keep(reason) => retained.push(Retained::new(&address.1, reason, false)),
+            Fate::Forget => {}
+        }
+    }
+    let plan = PlanReport::new(
+        &draft.decision,
+        draft.current_cost(),
+        &draft.problems,
+        diffs.iter().map(|diff| diff.change.clone()).collect(),
+    );
+    Ok(DryRun { plan, diffs, retained })
+}

@@ -1,0 +1,261 @@
+//! Carries out moves: the new pod first, and then the old one through the Eviction API.
+//!
+//! Taking `pod-template-hash` off the old pod makes its ReplicaSet start a replacement, while its
+//! Service still sends it traffic. Each move is in the inventory before that, and each pass takes
+//! every recorded move one step on, so a crash leaves no pod behind.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde_json::{Value, json};
+
+use super::compare::Step;
+use super::draft::Draft;
+use crate::cluster::health::{self, Health};
+use crate::cluster::{Cluster, ClusterError, Inventory, MoveRecord, Rest, Write};
+use crate::fleet::{
+    Address, GroupKind, HASH_LABEL, MOVING_ANNOTATION, NodeName, Object, ObjectKey, json, owner,
+};
+use crate::plan::{Action, Move, Origin, Placement};
+
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+
+pub fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+/// The pods of a workload, on one node or on all, are left alone for the cooldown.
+pub fn rest(
+    inventory: &mut Inventory,
+    (cluster, workload): Address,
+    node: Option<NodeName>,
+    cooldown: Duration,
+    reason: Option<String>,
+) {
+    inventory.rests.retain(|rest| (&rest.workload, &rest.node) != (&workload, &node));
+    inventory.rests.push(Rest {
+        cluster,
+        workload,
+        node,
+        until: now() + cooldown.as_secs(),
+        reason,
+    });
+}
+
+/// Ends each recorded move that is done or has taken too long.
+pub async fn advance(
+    cluster: &Cluster,
+    draft: &Draft<'_>,
+    inventory: &mut Inventory,
+) -> Result<(), ClusterError> {
+    let settings = &draft.decision.roster.head.config.placement;
+    for record in inventory.moves.clone() {
+        let old = cluster.get(&pod_key(&record.workload, &record.pod), None).await?;
+        let old = old.filter(|pod| {
+            pod.annotation(MOVING_ANNOTATION).is_some()
+                && pod.metadata("deletionTimestamp").is_none()
+        });
+        if let Some(old) = old {
+            let is_late = now() >= record.started + settings.move_timeout.as_secs();
+            let failure = match replacement(draft, &record) {
+                Replacement::Starting if !is_late => continue,
+                Replacement::Starting => {
+                    Some("its replacement did not become ready in time".to_owned())
+                }
+                Replacement::PutBack => {
+                    Some(format!("the scheduler put its replacement on {} again", record.from))
+                }
+                Replacement::Ready => match cluster.evict(&old, Write::Real).await {
+                    Ok(()) => None,
+                    Err(_) if !is_late => continue,
+                    Err(error) => Some(format!("it could not be evicted: {error}")),
+                },
+            };
+            if let Some(why) = failure {
+                let metadata = json!({"labels": {HASH_LABEL: old.annotation(MOVING_ANNOTATION)}, "annotations": {MOVING_ANNOTATION: null}});
+                cluster.merge_patch(&old, &json!({"metadata": metadata})).await?;
+                let reason =
+                    format!("a pod of {} stays on {}: {why}", record.workload, record.from);
+                rest(
+                    inventory,
+                    (record.cluster.clone(), record.workload.clone()),
+                    None,
+                    settings.move_cooldown,
+                    Some(reason),
+                );
+            } else {
+                tracing::info!(
+                    "moved a pod of {} from {} to {}",
+                    record.workload,
+                    record.from,
+                    record.to
+                );
+            }
+        }
+        inventory.moves.retain(|other| *other != record);
+    }
+    Ok(())
+}
+
+enum Replacement {
+    Starting,
+    PutBack,
+    Ready,
+}
+
+fn replacement(draft: &Draft, record: &MoveRecord) -> Replacement {
+    let Some(deployment) = draft.live.object(&record.workload) else { return Replacement::Ready };
+    let is_sibling = |pod: &&Object| {
+        pod.0["kind"] == "Pod"
+            && pod.name() != record.pod
+            && pod.metadata("deletionTimestamp").is_none()
+            && owner(pod) == record.workload
+    };
+    let siblings: Vec<&Object> = draft.observed.iter().filter(is_sibling).collect();
+    // The Deployment's own status may not show the missing pod yet, so the pods are counted too.
+    let ready = siblings.iter().filter(|pod| pod.condition_holds("Ready")).count() as u64;
+    if health::of(deployment) != Health::Healthy
+        || Some(ready) < deployment.at(&["spec", "replicas"]).as_u64()
+    {
+        Replacement::Starting
+    } else if siblings
+        .iter()
+        .filter(|pod| pod.at(&["spec", "nodeName"]) == record.from.as_str())
+        .count()
+        >= record.pods_on_source
+    {
+        Replacement::PutBack
+    } else {
+        Replacement::Ready
+    }
+}
+
+/// A move that is recorded, and has yet to be begun.
+pub struct Chosen {
+    pub pod: Object,
+    deployment: Object,
+}
+
+/// Records the plan's next moves, as far as the cap allows: one per workload, and only of
+/// workloads that are at rest. `busy` have had a move under way during this pass.
+pub async fn choose(
+    cluster: &Cluster,
+    draft: &Draft<'_>,
+    inventory: &mut Inventory,
+    mut busy: BTreeSet<ObjectKey>,
+) -> Result<Vec<Chosen>, ClusterError> {
+    let settings = &draft.decision.roster.head.config.placement;
+    let mut chosen = Vec::new();
+    for Move { placement, pod, from, to, .. } in draft.decision.plan.moves() {
+        let (address, workload) = (&placement.address, &placement.address.1);
+        if inventory.moves.len() >= settings.moves_in_flight {
+            break;
+        }
+        let step =
+            draft.steps.iter().find(|step| step.address == *address && step.action.is_none());
+        let settled = step
+            .and_then(|step| step.live.as_ref())
+            .filter(|live| health::of(live) == Health::Healthy);
+        let Some(deployment) = settled.filter(|_| busy.insert(workload.clone())) else { continue };
+        let Some(pod) = cluster
+            .get(&pod_key(workload, pod), None)
+            .await?
+            .filter(|pod| pod.label(HASH_LABEL).is_some())
+        else {
+            continue;
+        };
+        // Once the replacement is ready, a budget would count both pods and allow anything.
+        if let Err(error) = cluster.evict(&pod, Write::DryRun).await {
+            rest(
+                inventory,
+                address.clone(),
+                None,
+                settings.move_cooldown,
+                Some(format!("the pods of {workload} are not moved: {error}")),
+            );
+            continue;
+        }
+        let is_on_source = |origin: &Origin, node| {
+            matches!(origin, Origin::Moved { from: other, .. } if other == from) || node == from
+        };
+        let pods_on_source =
+            placement.pods.iter().filter(|pod| is_on_source(&pod.origin, &pod.node)).count();
+        let (from, to) = (from.clone(), to.clone());
+        rest(inventory, address.clone(), Some(to.clone()), settings.move_cooldown, None);
+        inventory.moves.push(MoveRecord {
+            cluster: address.0.clone(),
+            workload: workload.clone(),
+            pod: pod.name().to_owned(),
+            from,
+            to,
+            pods_on_source,
+            started: now(),
+        });
+        chosen.push(Chosen { pod, deployment: deployment.clone() });
+    }
+    Ok(chosen)
+}
+
+/// If this fails, the pod is as it was, and the next pass drops the record.
+pub async fn begin(cluster: &Cluster, Chosen { pod, deployment }: &Chosen) {
+    // So that the pod goes with its Deployment, even if Stowage never comes back.
+    let keeper = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment.name(), "uid": deployment.metadata("uid")});
+    let others = json::items(pod.at(&["metadata", "ownerReferences"]))
+        .iter()
+        .filter(|owner| owner["uid"] != keeper["uid"]);
+    let metadata = json!({
+        "resourceVersion": pod.metadata("resourceVersion"),
+        "labels": {HASH_LABEL: null},
+        "annotations": {MOVING_ANNOTATION: pod.label(HASH_LABEL)},
+        "ownerReferences": others.chain([&keeper]).cloned().collect::<Value>(),
+    });
+    if let Err(error) = cluster.merge_patch(pod, &json!({"metadata": metadata})).await {
+        tracing::warn!("cannot begin to move {}: {error}", pod.key());
+    }
+}
+
+/// Before a scale-down, makes the pods that the plan does without the first to go.
+pub async fn mark_surplus(
+    cluster: &Cluster,
+    draft: &Draft<'_>,
+    steered: &[&Placement],
+    is_due: &[bool],
+) {
+    let updates = draft
+        .steps
+        .iter()
+        .zip(is_due)
+        .filter(|(step, due)| **due && step.action == Some(Action::Update));
+    for Step { address, .. } in updates.map(|(step, _)| step) {
+        let Some(placement) = steered.iter().find(|placement| {
+            placement.address == *address && placement.workload.first_ordinal.is_none()
+        }) else {
+            continue;
+        };
+        let staying: BTreeSet<&str> =
+            placement.pods.iter().filter_map(|pod| pod.origin.pod()).collect();
+        let running = draft
+            .fleet
+            .get(&address.0)
+            .into_iter()
+            .flat_map(|snapshot| &snapshot.pods)
+            .filter(|pod| pod.owner == address.1);
+        for pod in running.filter(|pod| {
+            staying.len() == placement.pods.len() && !staying.contains(pod.name.as_str())
+        }) {
+            let pod = Object(
+                json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod.name, "namespace": address.1.namespace}}),
+            );
+            if let Err(error) = cluster
+                .merge_patch(&pod, &json!({"metadata": {"annotations": {DELETION_COST: "-1000"}}}))
+                .await
+            {
+                tracing::warn!("cannot mark {} as the one to go: {error}", pod.key());
+            }
+        }
+    }
+}
+
+fn pod_key(workload: &ObjectKey, pod: &str) -> ObjectKey {
+    workload.sibling(GroupKind::new("", "Pod"), pod)
+}

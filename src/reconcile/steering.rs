@@ -1,0 +1,166 @@
+//! Keeps the webhook running and registered, and tells it the plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::StreamExt;
+use serde_json::json;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::draft::Draft;
+use crate::cluster::{Cluster, PodEvent, SYSTEM_NAMESPACE, Write};
+use crate::fleet::{Object, ObjectKey, owner};
+use crate::plan::{Past, Placement};
+use crate::steer::{Endpoint, PROBE_ANSWER, Server, SharedLedger, Target};
+
+/// How long the API server gets to take in a new configuration.
+const REGISTRATION_PATIENCE: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(100);
+
+pub struct Steering {
+    server: Arc<Server>,
+    ledger: SharedLedger,
+    /// Workloads whose pins have failed since this was last emptied.
+    misplaced: Arc<Mutex<BTreeSet<ObjectKey>>>,
+    _tasks: JoinSet<()>,
+}
+
+impl Steering {
+    pub async fn start(cluster: &Cluster, endpoint: Endpoint) -> Result<Self> {
+        let (ledger, misplaced) = (SharedLedger::default(), Arc::default());
+        let (server, serving) = Server::bind(endpoint, ledger.clone()).await?;
+        let mut tasks = JoinSet::new();
+        tasks.spawn(serving);
+        tasks.spawn(track_pods(cluster.clone(), ledger.clone()));
+        tasks.spawn(free_stuck_pods(cluster.clone(), ledger.clone(), Arc::clone(&misplaced)));
+        Ok(Self { server, ledger, misplaced, _tasks: tasks })
+    }
+
+    /// Registers the webhook if need be, and tries it. The error says why pods would not be pinned.
+    pub async fn verify(&self, cluster: &Cluster) -> Result<(), String> {
+        let is_new = self
+            .register(cluster)
+            .await
+            .map_err(|why| format!("the webhook cannot be registered: {why}"))?;
+        let deadline = Instant::now() + if is_new { REGISTRATION_PATIENCE } else { Duration::ZERO };
+        let probe = Object(json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": self.server.probe_name(), "namespace": "default"},
+            "spec": {"containers": [{"name": "probe", "image": "probe"}]},
+        }));
+        loop {
+            let is_reached = cluster
+                .apply(&probe, Write::DryRun)
+                .await
+                .is_err_and(|error| error.to_string().contains(PROBE_ANSWER));
+            match (is_reached, self.ledger.lock().is_complete()) {
+                (true, true) => return Ok(()),
+                _ if Instant::now() < deadline => {}
+                (true, false) => {
+                    return Err("the pods of the cluster are not all known yet".to_owned());
+                }
+                (false, _) => {
+                    return Err("the API server cannot reach the webhook at --steer-url".to_owned());
+                }
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// Whether it had to be written.
+    async fn register(&self, cluster: &Cluster) -> Result<bool> {
+        let wanted = self.server.configuration(&cluster.instance, SYSTEM_NAMESPACE)?;
+        let client =
+            |configuration: &Object| configuration.0["webhooks"][0]["clientConfig"].clone();
+        let is_stale = cluster
+            .get(&wanted.key(), None)
+            .await?
+            .is_none_or(|live| client(&live) != client(&wanted));
+        if is_stale {
+            cluster.apply(&wanted, Write::Real).await?;
+        }
+        Ok(is_stale)
+    }
+
+    pub fn take_misplaced(&self) -> BTreeSet<ObjectKey> {
+        std::mem::take(&mut self.misplaced.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// From now on, pods of the `steered` placements get the seats that `past` promises them.
+    pub fn follow(&self, cluster: &Cluster, draft: &Draft, steered: &[&Placement], past: &Past) {
+        let target = |placement: &&Placement| {
+            let seats = past.promises.get(&placement.address)?.seats.clone();
+            Some((
+                placement.address.1.clone(),
+                Target { workload: placement.workload.clone(), seats },
+            ))
+        };
+        let targets: BTreeMap<_, _> = steered.iter().filter_map(target).collect();
+        let snapshot = draft.fleet.get(&cluster.name).cloned().unwrap_or_default();
+        self.ledger.lock().follow(snapshot, targets);
+    }
+}
+
+/// The placements whose pods are worth pinning, or why none is.
+pub fn steered<'a>(cluster: &Cluster, draft: &'a Draft) -> Result<Vec<&'a Placement>, String> {
+    let settings = &draft.decision.roster.head.config.placement;
+    let snapshot = draft.fleet.get(&cluster.name);
+    if snapshot.is_some_and(|snapshot| settings.is_elastic(snapshot)) && !settings.steer_elastic {
+        return Err("the cluster is elastic, and `steer_elastic` is not set".to_owned());
+    }
+    let has_costs = snapshot.is_some_and(|snapshot| {
+        snapshot.nodes.values().any(|node| settings.objective.weight(node) > Some(0))
+    });
+    let placements = draft.decision.plan.placements().map(|(_, placement)| placement);
+    let worth_it: Vec<&Placement> = placements
+        .filter(|placement| {
+            placement.workload.may_pin && (has_costs || placement.workload.quota.is_some())
+        })
+        .collect();
+    if worth_it.is_empty() && !has_costs {
+        Err("no node has a price, so no node is better than another".to_owned())
+    } else {
+        Ok(worth_it)
+    }
+}
+
+async fn track_pods(cluster: Cluster, ledger: SharedLedger) {
+    let track = |event| {
+        match event {
+            PodEvent::Listing => ledger.lock().forget_pods(),
+            PodEvent::Listed => ledger.lock().mark_complete(),
+            PodEvent::Present(pod) => ledger.lock().observe(&pod, false, Instant::now()),
+            PodEvent::Gone(pod) => ledger.lock().observe(&pod, true, Instant::now()),
+        }
+        std::future::ready(())
+    };
+    cluster.pod_events().for_each(track).await;
+}
+
+/// A pin cannot be taken off a pod, so the pod is deleted and its replacement is left unpinned.
+async fn free_stuck_pods(
+    cluster: Cluster,
+    ledger: SharedLedger,
+    misplaced: Arc<Mutex<BTreeSet<ObjectKey>>>,
+) {
+    loop {
+        sleep(Duration::from_secs(1)).await;
+        let stuck = ledger.lock().take_stuck(Instant::now());
+        for pod in stuck {
+            misplaced.lock().unwrap_or_else(PoisonError::into_inner).insert(owner(&pod));
+            match cluster.delete(&pod).await {
+                Ok(_) => tracing::warn!(
+                    "deleted {}, which the scheduler would not put on its planned node",
+                    pod.key()
+                ),
+                Err(error) => {
+                    tracing::error!("cannot delete {}, which is stuck: {error}", pod.key())
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Nodes and pods for snapshots.
+
+use serde_json::{Value, json};
+
+use super::{Repo, deployment};
+
+pub fn node(name: &str, cpu: u32, price: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Node",
+        "metadata": {"name": name, "labels": {"name": name}, "annotations": {"stowage.dev/hourly-price": price}},
+        "status": {"allocatable": {"cpu": cpu, "memory": "64Gi", "pods": 110}},
+    })
+}
+
+/// Pods of a Deployment, as `kubectl get pods` shows them.
+pub fn pods(deployment: &str, node: &str, count: usize, requests: Value) -> Vec<Value> {
+    let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{deployment}-abc"), "controller": true});
+    let pod = |index| {
+        json!({
+            "apiVersion": "v1", "kind": "Pod",
+            "metadata": {
+                "name": format!("{deployment}-{node}-{index}"), "namespace": "default",
+                "labels": {"pod-template-hash": "abc"}, "ownerReferences": [owner],
+            },
+            "spec": {"nodeName": node, "containers": [{"name": "main", "resources": {"requests": requests}}]},
+        })
+    };
+    (0..count).map(pod).collect()
+}
+
+pub fn repo(files: &[(&str, &str)], items: &[Vec<Value>]) -> Repo {
+    let repo = Repo::with(files);
+    repo.write(
+        "snapshot/local.json",
+        json!({"apiVersion": "v1", "kind": "List", "items": items.concat()}).to_string(),
+    );
+    repo
+}
+
+pub fn one_core_each(name: &str, replicas: u32) -> String {
+    deployment(name, &format!("replicas: {replicas},"), "image: a, resources: {requests: {cpu: 1}}")
+}
+
+pub fn nodes_of<'a>(plan: &'a Value, component: &str) -> &'a Value {
+    &plan["placements"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|row| row["component"] == component)
+        .unwrap()["nodes"]
+}
