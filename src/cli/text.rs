@@ -8,6 +8,7 @@ use crate::diagnostic::{count, printable, quoted_list};
 use crate::fleet::{Price, RevisionId};
 use crate::plan::{Action, Change, Explanation};
 use crate::reconcile::{PlanReport, PlanState, StatusReport, describe_nodes};
+use crate::solver::Status;
 
 pub fn plan(report: &PlanReport) -> String {
     // A component with tiers, or with several objects, has more than one workload.
@@ -30,6 +31,9 @@ pub fn plan(report: &PlanReport) -> String {
     let held = report.applications.iter().filter_map(|application| {
         let state = match application.state {
             PlanState::Planned => return None,
+            _ if report.placements.iter().any(|row| row.application == application.name) => {
+                return None;
+            }
             PlanState::Unplaced => "(unplaced)",
             PlanState::Invalid => "(invalid)",
         };
@@ -55,7 +59,7 @@ fn summary(report: &PlanReport) -> String {
     )];
     if !report.unpriced_nodes.is_empty() {
         lines.push(format!(
-            "In use, but of unknown cost and not counted below: {}",
+            "Of unknown cost, so taken as the dearest and not counted below: {}",
             printable(&quoted_list(&report.unpriced_nodes))
         ));
     }
@@ -63,18 +67,24 @@ fn summary(report: &PlanReport) -> String {
         lines.push(format!("Cost now: {} an hour", report.current_hourly_cost));
     }
     let proof = |bound: String| match report.gap {
-        0.0 => "which is the least possible".to_owned(),
-        gap => format!("at most {:.1}% more than the best (bound {bound})", gap * 100.0),
+        _ if report.status == Status::Optimal => ", which is the least possible".to_owned(),
+        gap if gap > 0.0 && report.unpriced_nodes.is_empty() => {
+            format!(
+                "; no plan saves more than {:.1}% of that (bound {bound})",
+                (gap * 1000.0).ceil() / 10.0
+            )
+        }
+        _ => String::new(),
     };
     let objective = &report.objective;
     lines.push(match objective.is_price {
         true => format!(
-            "Cost of this plan: {} an hour, {}",
+            "Cost of this plan: {} an hour{}",
             report.hourly_cost,
             proof(report.cost_bound.to_string())
         ),
         false => format!(
-            "Cost of this plan: {} an hour and {} W\nObjective: {:.3}, {}",
+            "Cost of this plan: {} an hour and {} W\nObjective: {:.3}{}",
             report.hourly_cost,
             report.watts,
             objective.value,
@@ -111,6 +121,9 @@ pub fn explanation(found: &Explanation) -> String {
         &mut found.removed.iter().map(|(rule, nodes)| format!("{rule}: {}", quoted_list(nodes))),
     );
     let next_best = match &found.next_best {
+        Some(next) if !next.is_priced => {
+            format!("{}, at a cost that is not known", describe_nodes(&next.nodes, 0))
+        }
         Some(next) => format!(
             "{}, for {} an hour in all ({:+.3})",
             describe_nodes(&next.nodes, 0),

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::pod::{has_finished, is_marked_to_stay};
 use super::shape::container_requests;
 use super::{
-    Admission, GroupKind, NodeName, Object, ObjectKey, PodShape, Resources, Toleration, json,
+    Admission, GroupKind, NodeName, Object, ObjectKey, PodShape, Resources, Toleration,
+    UNPINNED_LABEL, UNPINNED_NAMESPACES, json,
 };
 
 /// On a pod template, such as `a=2,b=1`: the most replicas that each node takes. Others take none.
@@ -125,7 +126,10 @@ impl Workload {
         // Deleting a Job's pod, as is done when a pin turns out wrong, counts as its failure.
         let is_replaced =
             matches!(kind.pair(), ("apps", "Deployment" | "StatefulSet" | "ReplicaSet"));
+        let is_left_out = UNPINNED_NAMESPACES.contains(&namespace)
+            || template["metadata"]["labels"][UNPINNED_LABEL.0] == UNPINNED_LABEL.1;
         let may_pin = is_replaced
+            && !is_left_out
             && !counts_domains
             && !has_open_claim
             && shape.node_rules.node_name.is_none();

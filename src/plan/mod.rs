@@ -94,7 +94,7 @@ pub struct Cost {
     /// What is minimised, and the same kind of bound on it. By default that is the price.
     pub objective: f64,
     pub objective_bound: f64,
-    /// Nodes in use that lack a figure which the objective needs.
+    /// Nodes that lack a figure which the objective needs; if all do, only those in use.
     pub unpriced: BTreeSet<NodeName>,
     /// What the nodes would cost that an elastic cluster has yet to add.
     pub estimate: Option<Price>,

@@ -257,6 +257,18 @@ proptest! {
 }
 
 #[test]
+fn pods_that_must_be_apart_stay_apart_when_they_are_packed_in_several_groups() {
+    let nodes = [node(0, (8, 1, 0, 9)), node(1, (8, 5, 1, 9))];
+    let mut choosy = workload(0, (2, 1, BETWEEN_PODS));
+    let zone = json!({"matchExpressions": [{"key": "zone", "operator": "In", "values": ["0"]}]});
+    choosy["spec"]["template"]["spec"]["affinity"]["nodeAffinity"] = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 50, "preference": zone}]});
+    for workload in [choosy, workload(0, (3, 1, RULES - 1))] {
+        let plan = Case::new(&[workload], 1, &nodes, false).checked_plan().unwrap();
+        assert_eq!(plan.cost.hourly.to_string(), "6.000");
+    }
+}
+
+#[test]
 fn the_checker_catches_each_kind_of_wrong_plan() {
     let nodes = [
         node(0, (4, 1, 1, 9)),

@@ -70,7 +70,16 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
         }
         plan.accepted()
             .for_each(|(name, application)| roster.note(name, application.problems.clone()));
-        let plan = plan::check(&input, plan).map_err(|violations| {
+        let accepted: Vec<AppName> = plan.accepted().map(|(name, _)| name.clone()).collect();
+        let checked = plan::check(&input, plan).or_else(|violations| {
+            // A slip in saving money must not stop every deployment.
+            tracing::warn!(?violations, "the cheapest plan failed its check, which is a fault in Stowage; taking any that fits");
+            let input = PlanInput { mode: Mode::Fit, ..input.clone() };
+            let simple = plan::plan(&input);
+            let is_same = simple.accepted().map(|(name, _)| name).eq(&accepted);
+            if is_same { plan::check(&input, simple) } else { Err(violations) }
+        });
+        let plan = checked.map_err(|violations| {
             let violations: Vec<String> = violations.iter().map(ToString::to_string).collect();
             anyhow!(
                 "the plan failed its check and was dropped, which is a fault in Stowage: {}",

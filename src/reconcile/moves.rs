@@ -4,7 +4,7 @@
 //! Service still sends it traffic. Each move is in the inventory before that, and each pass takes
 //! every recorded move one step on, so a crash leaves no pod behind.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
@@ -74,6 +74,14 @@ pub async fn advance(
             if let Some(why) = failure {
                 let metadata = json!({"labels": {HASH_LABEL: old.annotation(MOVING_ANNOTATION)}, "annotations": {MOVING_ANNOTATION: null}});
                 cluster.merge_patch(&old, &json!({"metadata": metadata})).await?;
+                // Pods that have made the same move wait for its next try, and do not go back.
+                let until =
+                    now() + (2 * (settings.move_cooldown + settings.move_timeout)).as_secs();
+                let companions = inventory
+                    .rests
+                    .iter_mut()
+                    .filter(|rest| rest.node.as_ref() == Some(&record.to));
+                companions.for_each(|rest| rest.until = until);
                 let reason =
                     format!("a pod of {} stays on {}: {why}", record.workload, record.from);
                 rest(
@@ -145,36 +153,23 @@ pub async fn choose(
     mut busy: BTreeSet<ObjectKey>,
 ) -> Result<Vec<Chosen>, ClusterError> {
     let settings = &draft.decision.roster.head.config.placement;
-    let mut chosen = Vec::new();
-    for Move { placement, pod, from, to, .. } in draft.decision.plan.moves() {
+    let (mut chosen, moves) = (Vec::new(), draft.decision.plan.moves());
+    let mut vetted: BTreeMap<&NodeName, Option<BTreeMap<ObjectKey, Chosen>>> = BTreeMap::new();
+    for &Move { placement, pod, from, to, .. } in &moves {
         let (address, workload) = (&placement.address, &placement.address.1);
         if inventory.moves.len() >= settings.moves_in_flight {
             break;
         }
-        let step =
-            draft.steps.iter().find(|step| step.address == *address && step.action.is_none());
-        let settled = step
-            .and_then(|step| step.live.as_ref())
-            .filter(|live| health::of(live) == Health::Healthy);
-        let Some(deployment) = settled.filter(|_| busy.insert(workload.clone())) else { continue };
-        let Some(pod) = cluster
-            .get(&pod_key(workload, pod), None)
-            .await?
-            .filter(|pod| pod.label(HASH_LABEL).is_some())
+        if !vetted.contains_key(from) {
+            let neighbours = moves.iter().filter(|other| other.from == from).collect();
+            vetted.insert(from, vet(cluster, draft, inventory, neighbours).await?);
+        }
+        let ready =
+            vetted.get_mut(from).and_then(|all| all.as_mut()?.remove(&pod_key(workload, pod)));
+        let Some(Chosen { pod, deployment }) = ready.filter(|_| busy.insert(workload.clone()))
         else {
             continue;
         };
-        // Once the replacement is ready, a budget would count both pods and allow anything.
-        if let Err(error) = cluster.evict(&pod, Write::DryRun).await {
-            rest(
-                inventory,
-                address.clone(),
-                None,
-                settings.move_cooldown,
-                Some(format!("the pods of {workload} are not moved: {error}")),
-            );
-            continue;
-        }
         let is_on_source = |origin: &Origin, node| {
             matches!(origin, Origin::Moved { from: other, .. } if other == from) || node == from
         };
@@ -191,9 +186,38 @@ pub async fn choose(
             pods_on_source,
             started: now(),
         });
-        chosen.push(Chosen { pod, deployment: deployment.clone() });
+        chosen.push(Chosen { pod, deployment });
     }
     Ok(chosen)
+}
+
+/// The moves off one node, by pod, if every one of them could be made now. Some alone save nothing.
+async fn vet(
+    cluster: &Cluster,
+    draft: &Draft<'_>,
+    inventory: &mut Inventory,
+    moves: Vec<&Move<'_>>,
+) -> Result<Option<BTreeMap<ObjectKey, Chosen>>, ClusterError> {
+    let mut ready = BTreeMap::new();
+    for Move { placement: Placement { address, .. }, pod, .. } in moves {
+        let step =
+            draft.steps.iter().find(|step| step.address == *address && step.action.is_none());
+        let settled = step
+            .and_then(|step| step.live.clone())
+            .filter(|live| health::of(live) == Health::Healthy);
+        let Some(deployment) = settled else { return Ok(None) };
+        let pod = cluster.get(&pod_key(&address.1, pod), None).await?;
+        let Some(pod) = pod.filter(|pod| pod.label(HASH_LABEL).is_some()) else { return Ok(None) };
+        // Once the replacement is ready, a budget would count both pods and allow anything.
+        if let Err(error) = cluster.evict(&pod, Write::DryRun).await {
+            let cooldown = draft.decision.roster.head.config.placement.move_cooldown;
+            let reason = format!("the pods of {} are not moved: {error}", address.1);
+            rest(inventory, address.clone(), None, cooldown, Some(reason));
+            return Ok(None);
+        }
+        ready.insert(pod.key(), Chosen { pod, deployment });
+    }
+    Ok(Some(ready))
 }
 
 /// If this fails, the pod is as it was, and the next pass drops the record.
@@ -221,6 +245,8 @@ pub async fn mark_surplus(
     steered: &[&Placement],
     is_due: &[bool],
 ) {
+    // Lower each time, so that a mark left by a scale-down that failed cannot outbid this one.
+    let cost = format!("-{}", now().saturating_sub(1_700_000_000).clamp(1, i32::MAX as u64));
     let updates = draft
         .steps
         .iter()
@@ -247,7 +273,7 @@ pub async fn mark_surplus(
                 json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod.name, "namespace": address.1.namespace}}),
             );
             if let Err(error) = cluster
-                .merge_patch(&pod, &json!({"metadata": {"annotations": {DELETION_COST: "-1000"}}}))
+                .merge_patch(&pod, &json!({"metadata": {"annotations": {DELETION_COST: cost}}}))
                 .await
             {
                 tracing::warn!("cannot mark {} as the one to go: {error}", pod.key());

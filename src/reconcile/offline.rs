@@ -11,7 +11,9 @@ use super::{PlanReport, PlanState};
 use crate::ampl::MetricValues;
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, Position, Redactor, did_you_mean, fold};
-use crate::fleet::{ClusterName, Fleet, Node, Object, Snapshot, ZONE_LABEL};
+use crate::fleet::{
+    Address, ClusterName, Fleet, Node, Object, ObjectKey, Pod, Snapshot, ZONE_LABEL,
+};
 use crate::plan::{self, Explanation, Mode, Past, PlanInput, changes_from_snapshot};
 use crate::render::Revision;
 
@@ -28,6 +30,8 @@ pub struct Outlook<'a> {
     fleet: Fleet,
     /// Whether the applications are just the workloads that run, for want of any in a repository.
     is_survey: bool,
+    /// The Deployments and StatefulSets that run, unless they have become the applications.
+    running: Vec<(ClusterName, Object)>,
     problems: Vec<Diagnostic>,
     metrics: MetricValues,
     report: &'a dyn Fn(&str),
@@ -54,12 +58,19 @@ impl<'a> Outlook<'a> {
                 Diagnostic { position: position.clone(), ..problem }.hint("correct that object")
             }));
             running.extend(
-                objects.into_iter().filter(|_| is_survey).map(|object| (cluster.clone(), object)),
+                objects
+                    .into_iter()
+                    .filter(|object| {
+                        matches!(object.kind().pair(), ("apps", "Deployment" | "StatefulSet"))
+                    })
+                    .map(|object| (cluster.clone(), object)),
             );
             fleet.insert(cluster, snapshot);
         }
-        revision.adopt(running);
-        Self { revision, fleet, is_survey, problems, metrics, report }
+        if is_survey {
+            revision.adopt(std::mem::take(&mut running));
+        }
+        Self { revision, fleet, is_survey, running, problems, metrics, report }
     }
 
     /// Every mistake that shows without a cluster, with the policies' verdicts on the objects as written.
@@ -81,8 +92,10 @@ impl<'a> Outlook<'a> {
 
     pub fn plan(mut self, what_if: &WhatIf) -> Result<PlanReport> {
         let current = self.fleet.values().map(Snapshot::hourly_cost).sum();
-        let is_hypothetical = self.remove(what_if)?;
-        let decision = self.decide(Mode::Move)?;
+        let is_hypothetical = !what_if.nodes.is_empty() || !what_if.zones.is_empty();
+        let displaced = self.remove(what_if)?;
+        self.rehouse(&displaced);
+        let decision = self.decide(if is_hypothetical { Mode::Place } else { Mode::Move })?;
         let mut report = PlanReport::new(
             &decision,
             current,
@@ -106,11 +119,12 @@ impl<'a> Outlook<'a> {
                 .filter(|row| row.pending > 0)
                 .map(|row| row.application.clone())
                 .collect();
-            report
-                .applications
-                .iter_mut()
-                .filter(|entry| short.contains(&entry.name))
-                .for_each(|entry| entry.state = PlanState::Unplaced);
+            report.applications.iter_mut().filter(|entry| short.contains(&entry.name)).for_each(
+                |entry| {
+                    entry.state = PlanState::Unplaced;
+                    entry.problems.iter_mut().for_each(|problem| problem.hint = None);
+                },
+            );
         }
         Ok(report)
     }
@@ -179,8 +193,23 @@ impl<'a> Outlook<'a> {
         Redactor::new(self.revision.objects().map(|object| &object.0))
     }
 
-    /// Takes nodes out of the fleet, and says whether there were any to take.
-    fn remove(&mut self, WhatIf { nodes, zones }: &WhatIf) -> Result<bool> {
+    /// Other owners' workloads want room again too. Those that cannot be planned are named.
+    fn rehouse(&mut self, displaced: &BTreeSet<Address>) {
+        let known: BTreeSet<ObjectKey> = self.revision.objects().map(Object::key).collect();
+        let mut foreign: BTreeSet<&Address> =
+            displaced.iter().filter(|(_, key)| !known.contains(key)).collect();
+        let mut running = std::mem::take(&mut self.running);
+        running.retain(|(cluster, object)| foreign.remove(&(cluster.clone(), object.key())));
+        self.revision.adopt(running);
+        self.problems.extend(foreign.into_iter().map(|(_, key)| {
+            Diagnostic::warning(format!(
+                "{key} would lose pods, which this plan does not place again"
+            ))
+        }));
+    }
+
+    /// Takes nodes out of the fleet, and returns the workloads that lose pods with them.
+    fn remove(&mut self, WhatIf { nodes, zones }: &WhatIf) -> Result<BTreeSet<Address>> {
         let all = || self.fleet.values().flat_map(|snapshot| snapshot.nodes.values());
         let known_zones: BTreeSet<&str> =
             all().filter_map(|node| node.labels.get(ZONE_LABEL).map(String::as_str)).collect();
@@ -202,11 +231,17 @@ impl<'a> Outlook<'a> {
             nodes.iter().any(|name| name == node.name.as_str())
                 || node.labels.get(ZONE_LABEL).is_some_and(|zone| zones.contains(zone))
         };
-        for Snapshot { nodes, pods, .. } in self.fleet.values_mut() {
+        let mut displaced = BTreeSet::new();
+        for (cluster, Snapshot { nodes, pods, .. }) in &mut self.fleet {
+            let is_displaced =
+                |pod: &&Pod| !pod.is_daemon() && nodes.get(&pod.node).is_some_and(is_lost);
+            displaced.extend(
+                pods.iter().filter(is_displaced).map(|pod| (cluster.clone(), pod.owner.clone())),
+            );
             nodes.retain(|_, node| !is_lost(node));
             pods.retain(|pod| nodes.contains_key(&pod.node));
         }
-        Ok(!nodes.is_empty() || !zones.is_empty())
+        Ok(displaced)
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::draft::Draft;
-use crate::cluster::{Cluster, PodEvent, SYSTEM_NAMESPACE, Write};
+use crate::cluster::{Cluster, PodEvent, Write};
 use crate::fleet::{Object, ObjectKey, owner};
 use crate::plan::{Past, Placement};
 use crate::steer::{Endpoint, PROBE_ANSWER, Server, SharedLedger, Target};
@@ -73,13 +73,16 @@ impl Steering {
 
     /// Whether it had to be written.
     async fn register(&self, cluster: &Cluster) -> Result<bool> {
-        let wanted = self.server.configuration(&cluster.instance, SYSTEM_NAMESPACE)?;
-        let client =
-            |configuration: &Object| configuration.0["webhooks"][0]["clientConfig"].clone();
+        let wanted = self.server.configuration(&cluster.instance)?;
+        // Not the selectors, which some clouds add to.
+        let essence = |configuration: &Object| {
+            ["clientConfig", "failurePolicy", "rules", "timeoutSeconds"]
+                .map(|field| configuration.0["webhooks"][0][field].clone())
+        };
         let is_stale = cluster
             .get(&wanted.key(), None)
             .await?
-            .is_none_or(|live| client(&live) != client(&wanted));
+            .is_none_or(|live| essence(&live) != essence(&wanted));
         if is_stale {
             cluster.apply(&wanted, Write::Real).await?;
         }
@@ -92,14 +95,17 @@ impl Steering {
 
     /// From now on, pods of the `steered` placements get the seats that `past` promises them.
     pub fn follow(&self, cluster: &Cluster, draft: &Draft, steered: &[&Placement], past: &Past) {
-        let target = |placement: &&Placement| {
-            let seats = past.promises.get(&placement.address)?.seats.clone();
+        let steered: BTreeSet<_> = steered.iter().map(|placement| &placement.address).collect();
+        // The others get no seats, but are known, so that a pin left from before can still be freed.
+        let target = |(_, placement): (_, &Placement)| {
+            let mut seats = past.promises.get(&placement.address)?.seats.clone();
+            seats.retain(|_| steered.contains(&placement.address));
             Some((
                 placement.address.1.clone(),
                 Target { workload: placement.workload.clone(), seats },
             ))
         };
-        let targets: BTreeMap<_, _> = steered.iter().filter_map(target).collect();
+        let targets: BTreeMap<_, _> = draft.decision.plan.placements().filter_map(target).collect();
         let snapshot = draft.fleet.get(&cluster.name).cloned().unwrap_or_default();
         self.ledger.lock().follow(snapshot, targets);
     }
@@ -158,7 +164,8 @@ async fn free_stuck_pods(
                     pod.key()
                 ),
                 Err(error) => {
-                    tracing::error!("cannot delete {}, which is stuck: {error}", pod.key())
+                    tracing::error!("cannot delete {}, which is stuck: {error}", pod.key());
+                    ledger.lock().retry(pod, Instant::now());
                 }
             }
         }

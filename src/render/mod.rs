@@ -79,9 +79,7 @@ impl Revision {
 
     /// Adds an application for each Deployment and StatefulSet that a cluster has.
     pub fn adopt(&mut self, running: Vec<(ClusterName, Object)>) {
-        for (cluster, object) in running.into_iter().filter(|(_, object)| {
-            matches!(object.kind().pair(), ("apps", "Deployment" | "StatefulSet"))
-        }) {
+        for (cluster, object) in running {
             let name =
                 format!("{}/{}", object.metadata("namespace").unwrap_or("default"), object.name());
             let name = if self.applications.contains_key(&AppName::new(&name)) {

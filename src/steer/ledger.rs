@@ -166,6 +166,12 @@ impl Ledger {
         stuck
     }
 
+    /// For a stuck pod that could not be deleted.
+    pub fn retry(&mut self, pod: Object, now: Instant) {
+        let uid = pod.metadata("uid").filter(|uid| self.holders.contains_key(*uid));
+        self.unschedulable.extend(uid.map(str::to_owned).map(|uid| (uid, (pod, now))));
+    }
+
     /// With the spread too: to the scheduler a pinned pod has one domain, which is always even.
     fn fits(&self, shape: &PodShape, node: &NodeName) -> bool {
         let scheduler = |occupancy| Scheduler {

@@ -19,7 +19,7 @@ use url::{Host, Url};
 
 use super::certificate::Certificates;
 use super::{SharedLedger, review};
-use crate::fleet::{InstanceName, Object};
+use crate::fleet::{InstanceName, Object, UNPINNED_LABEL, UNPINNED_NAMESPACES};
 
 /// The API server waits no longer than this before it admits the pod as it is.
 const TIMEOUT_SECONDS: u64 = 2;
@@ -90,7 +90,7 @@ impl Server {
     }
 
     /// The MutatingWebhookConfiguration as it should be now, after renewing the certificate if due.
-    pub fn configuration(&self, instance: &InstanceName, own_namespace: &str) -> Result<Object> {
+    pub fn configuration(&self, instance: &InstanceName) -> Result<Object> {
         let mut certificates = self.certificates();
         certificates.renew_if_due(SystemTime::now())?;
         let path = format!("{}/{}", self.url.path().trim_end_matches('/'), self.secret);
@@ -114,9 +114,9 @@ impl Server {
                 "failurePolicy": "Ignore",
                 "sideEffects": "NoneOnDryRun",
                 "timeoutSeconds": TIMEOUT_SECONDS,
-                "namespaceSelector": all_but("kubernetes.io/metadata.name", &["kube-system", own_namespace]),
-                "objectSelector": all_but("app.kubernetes.io/name", &["stowage"]),
-                "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"]}],
+                "namespaceSelector": all_but("kubernetes.io/metadata.name", &UNPINNED_NAMESPACES),
+                "objectSelector": all_but(UNPINNED_LABEL.0, &[UNPINNED_LABEL.1]),
+                "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods"], "scope": "*"}],
             }],
         })))
     }

@@ -68,12 +68,15 @@ fn p38_p40_the_old_pod_stays_if_the_new_one_is_never_ready_and_status_says_so() 
 }
 
 #[test]
-fn a_disruption_budget_stops_a_move() {
+fn p39_a_disruption_budget_stops_a_move_and_those_that_need_it_to_pay() {
     let budget = "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web, namespace: default}, spec: {maxUnavailable: 0, selector: {matchLabels: {app: web}}}}";
-    let (cluster, old) = misplaced("", &format!("{}---\n{budget}", one_core_each("web", 1)));
+    let (cluster, _) = misplaced("", &format!("{}---\n{budget}", one_core_each("web", 1)));
+    cluster.write("free.yaml", one_core_each("free", 1));
+    cluster.settle();
+    let before = cluster.pods();
     let _stowage = cluster.steer();
     eventually("status names the budget", || {
         cluster.status().to_string().contains("disruption budget")
     });
-    assert_eq!(cluster.pods(), [old]);
+    assert_eq!(cluster.pods(), before);
 }

@@ -49,6 +49,11 @@ fn only_pods_that_can_be_replaced_unnoticed_are_moved() {
     for mark in ["stowage.dev/do-not-move", "karpenter.sh/do-not-disrupt"] {
         stays(running(&web, "3", |pod| with(pod, "annotations", mark, "true")));
     }
+    stays(running(
+        &web.replace("labels: {", "labels: {app.kubernetes.io/name: stowage, "),
+        "3",
+        |pod| pod,
+    ));
     for strategy in ["{type: Recreate}", "{rollingUpdate: {maxSurge: 0}}"] {
         stays(running(
             &web.replace("replicas:", &format!("strategy: {strategy}, replicas:")),
@@ -140,6 +145,31 @@ fn what_if_a_node_or_a_zone_were_lost() {
     repo.stowage(&["plan", "--without-node", "chep"])
         .says("there is no node `chep`")
         .says("`cheap`");
+}
+
+#[test]
+fn a_what_if_counts_other_owners_pods() {
+    let theirs = deployment("theirs", "", "image: a, resources: {requests: {cpu: 4}}");
+    let running = [pods("theirs", "dear", 1, json!({"cpu": 4})), vec![yaml(&theirs)]].concat();
+    let mine =
+        [pods("web", "cheap", 1, json!({"cpu": 1})), vec![yaml(&one_core_each("web", 1))]].concat();
+    let repo = repo(&[("web.yaml", &one_core_each("web", 1))], &[two_zones(), running, mine]);
+    repo.stowage(&["plan", "--without-node", "dear"])
+        .exits(1)
+        .says("no room for 1 pod of `theirs`");
+}
+
+#[test]
+fn a_node_without_a_price_is_named_and_is_the_last_choice() {
+    let mut unknown = node("a", 4, "");
+    unknown["metadata"]["annotations"] = json!({});
+    let repo = repo(&[("web.yaml", &one_core_each("web", 1))], &[vec![unknown, node("b", 4, "2")]]);
+    let plan = plan(&repo);
+    assert_eq!(
+        (nodes_of(&plan, "web"), &plan["unpriced_nodes"]),
+        (&json!({"b": 1}), &json!(["a"]))
+    );
+    assert!(!repo.stowage(&["plan"]).stdout.contains("least possible"));
 }
 
 #[test]

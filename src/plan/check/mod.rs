@@ -95,7 +95,9 @@ impl<'a> Audit<'a> {
                 .placements()
                 .all(|(_, placement)| placement.workload.shape.pod_rules == PodRules::default())
         {
-            plan.placements().for_each(|(_, placement)| audit.check_spread(placement));
+            let being_emptied = plan.moves().iter().map(|found| found.from).collect();
+            plan.placements()
+                .for_each(|(_, placement)| audit.check_spread(placement, &being_emptied));
         }
         let cost: Price = audit
             .billed
@@ -311,15 +313,18 @@ impl<'a> Audit<'a> {
         );
     }
 
-    fn check_spread(&mut self, placement: &Placement) {
+    fn check_spread(&mut self, placement: &Placement, being_emptied: &BTreeSet<&NodeName>) {
         let (cluster, nodes) = (&placement.address.0, placement.nodes());
         let mut new = placement.pods.iter().filter(|pod| {
             pod.origin == Origin::New && nodes.len() == 1 && placement.pods.len() > 1
         });
         let could_spread = placement.workload.quota.is_none()
             && self.scheduler(cluster).is_some_and(|scheduler| {
-                let others =
-                    || scheduler.nodes.values().filter(|node| !nodes.contains_key(&node.name));
+                let others = || {
+                    scheduler.nodes.values().filter(|node| {
+                        !nodes.contains_key(&node.name) && !being_emptied.contains(&node.name)
+                    })
+                };
                 new.any(|pod| {
                     others().any(|node| {
                         scheduler.refusal(placement.workload.shape_of(pod.ordinal), node).is_none()

@@ -46,6 +46,8 @@ pub struct NextBest {
     pub nodes: BTreeMap<NodeName, u32>,
     pub hourly_cost: Price,
     pub extra_hourly_cost: f64,
+    /// Whether every node has a price, and so counts in these.
+    pub is_priced: bool,
 }
 
 /// One for each workload of the component. `base` is the plan for `input`.
@@ -157,6 +159,7 @@ impl Subject<'_> {
             nodes: placement.nodes(),
             hourly_cost: other.cost.hourly,
             extra_hourly_cost: extra,
+            is_priced: other.cost.unpriced.is_empty(),
         })
     }
 
@@ -175,7 +178,7 @@ impl Subject<'_> {
         if fits(self.object.clone()) {
             return (
                 Vec::new(),
-                vec!["nothing here: it waits for another component of its application".to_owned()],
+                vec!["make room for the rest of its application; by itself it fits".to_owned()],
             );
         }
         let all = Demand::all_of(&self.workload);

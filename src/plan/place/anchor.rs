@@ -12,6 +12,8 @@ pub struct Anchor(Vec<(usize, Hold)>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Hold {
     Domain(Option<u32>),
+    /// It runs outside the domains of its own spread, so no other node is its like.
+    Node(usize),
     /// Any domain with none of the tally's pods will do.
     Vacant {
         excludes_twins: bool,
@@ -26,6 +28,12 @@ impl Anchor {
         tallies.sort_unstable();
         tallies.dedup();
         let has_quota = load.ties.checks.iter().any(|check| matches!(check, Check::Quota(..)));
+        let is_spread_over = |number: usize| {
+            load.ties
+                .checks
+                .iter()
+                .any(|check| matches!(check, Check::Even { tally, .. } if *tally == number))
+        };
         let hold = |number: usize| {
             let tally = &board.tallies[number];
             let counts_itself = load.ties.counted_in.contains(&number);
@@ -37,6 +45,7 @@ impl Anchor {
                 && !tally.attracts
                 && !has_quota
             {
+                _ if tally.domains[node].is_none() && is_spread_over(number) => Hold::Node(node),
                 true => Hold::Vacant { excludes_twins: counts_itself },
                 false => Hold::Domain(tally.domains[node]),
             }
@@ -47,8 +56,18 @@ impl Anchor {
     pub fn admits(&self, board: &Board, node: usize) -> bool {
         self.0.iter().all(|&(tally, hold)| match hold {
             Hold::Domain(domain) => board.tallies[tally].domains[node] == domain,
+            Hold::Node(only) => node == only,
             Hold::Vacant { .. } => board.count(tally, node) == Some(0),
         })
+    }
+
+    /// Gives up the freedom to take any node that has no twin.
+    pub fn settle(&mut self, node: usize) {
+        for (_, hold) in &mut self.0 {
+            if *hold == (Hold::Vacant { excludes_twins: true }) {
+                *hold = Hold::Node(node);
+            }
+        }
     }
 
     pub fn is_one_per_node(&self) -> bool {

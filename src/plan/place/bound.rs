@@ -46,9 +46,10 @@ pub fn cost(layout: &Layout, is_optimal: bool, input: &PlanInput) -> Cost {
         watts: used().filter_map(|node| node.watts).sum(),
         objective: value as f64 / 1e6,
         objective_bound: bound as f64 / 1e6,
-        unpriced: used()
-            .filter(|node| objective.weight(node).is_none())
-            .map(|node| node.name.clone())
+        unpriced: (board.site.nodes())
+            .filter(|(number, ..)| board.site.has_weights || board.hosted(*number) > 0)
+            .filter(|(.., node)| objective.weight(node).is_none())
+            .map(|(.., node)| node.name.clone())
             .collect(),
         estimate: estimate(layout),
     }

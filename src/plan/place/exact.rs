@@ -94,7 +94,7 @@ fn attempt(layout: &mut Layout, seats: &[usize], spread: bool) -> Option<bool> {
         wanted.extend(seats.iter().copied().zip(nodes));
     }
     let is_proven = model.is_complete && solution.status == Status::Optimal;
-    *layout = seat_in_some_order(trial, wanted)?;
+    *layout = seat_in_some_order(trial, wanted).filter(Layout::is_sound)?;
     Some(is_proven)
 }
 

@@ -1,12 +1,13 @@
 //! A placement in the making: a seat for each pod, in an order that the scheduler would accept.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use super::anchor::Anchor;
 use super::board::{Board, Load, adjust};
 use super::fit::best_node;
 use super::need::{Need, RunningPod};
+use super::rules::Obstacle;
 
 #[derive(Clone)]
 pub struct Layout<'a> {
@@ -38,6 +39,11 @@ pub type Homes = BTreeMap<usize, BTreeMap<usize, u32>>;
 impl Seat<'_> {
     pub fn eligible(&self) -> &Rc<[usize]> {
         self.need.eligible_for(self.ordinal)
+    }
+
+    /// The node that its pod runs on now.
+    fn origin(&self) -> Option<usize> {
+        if let Start::Running(pod) = self.start { Some(pod.node) } else { None }
     }
 
     /// Whether the search may put it anywhere at no cost.
@@ -85,6 +91,32 @@ impl<'a> Layout<'a> {
         )
     }
 
+    /// Whether each pod that has yet to arrive would be let in when its turn comes. A step that
+    /// improves on best fit is kept only if this still holds.
+    pub fn is_sound(&self) -> bool {
+        let mut board = self.board.clone();
+        let arrivals = || {
+            self.seats
+                .iter()
+                .filter(|seat| seat.origin() != seat.node)
+                .filter_map(|seat| Some((&seat.load, seat.origin(), seat.node?)))
+        };
+        for (load, from, to) in arrivals() {
+            board.remove(to, load);
+            from.into_iter().for_each(|from| board.add(from, load));
+        }
+        arrivals().all(|(load, from, to)| {
+            // A move's anchor answers for its spread.
+            let is_let_in = board.has_room(to, load)
+                && board
+                    .obstacles(&load.ties, to)
+                    .all(|obstacle| from.is_some() && obstacle == Obstacle::Spread);
+            from.into_iter().for_each(|from| board.remove(from, load));
+            board.add(to, load);
+            is_let_in
+        })
+    }
+
     /// Sorts the seats by these numbers, one for each.
     pub fn reorder(&mut self, turns: Vec<usize>) {
         let mut seats: Vec<_> = turns.into_iter().zip(std::mem::take(&mut self.seats)).collect();
@@ -103,6 +135,11 @@ impl<'a> Layout<'a> {
     /// Where all pods of a workload share a node, sends a new one to another that has room.
     pub fn spread_what_remains(&mut self, is_wanted: bool) {
         let mut homes = self.homes();
+        let being_emptied: BTreeSet<usize> = self
+            .seats
+            .iter()
+            .filter_map(|seat| seat.origin().filter(|_| seat.origin() != seat.node))
+            .collect();
         let mut has_changed = is_wanted;
         while std::mem::take(&mut has_changed) {
             for index in 0..self.seats.len() {
@@ -119,7 +156,9 @@ impl<'a> Layout<'a> {
                 let anchor = Anchor::of(&self.board, &seat.load, only);
                 self.seat(index, None);
                 let other = best_node(&self.board, &seat, 1, |node| {
-                    node != only && anchor.admits(&self.board, node)
+                    node != only
+                        && !being_emptied.contains(&node)
+                        && anchor.admits(&self.board, node)
                 });
                 self.seat(index, other.or(Some(only)));
                 if let Some(other) = other {

@@ -142,7 +142,11 @@ fn improve(layout: &mut Layout, input: &PlanInput) -> bool {
     let is_optimal = exact::solve(layout, input);
     (input.report)("emptying nodes");
     layout.spread_what_remains(input.settings.spread);
-    drain::drain(layout, input);
+    let mut drained = layout.clone();
+    drain::drain(&mut drained, input);
+    if drained.is_sound() {
+        *layout = drained;
+    }
     is_optimal
 }
 

@@ -274,7 +274,9 @@ impl Reader<'_, '_> {
             keeps_pods: compatible.is_some_and(|live| live.shape.requests == shape.requests),
             // One full node must not keep a DaemonSet off all the others.
             must_fit: !(asks_for_no_more || is_daemon || is_elastic || replicas == 0),
-            may_move: workload.may_move && (!is_elastic || self.input.settings.steer_elastic),
+            may_move: workload.may_move
+                && self.input.settings.moves_in_flight > 0
+                && (!is_elastic || self.input.settings.steer_elastic),
             number,
             application,
             component,

@@ -49,7 +49,7 @@ pub fn repack(layout: &mut Layout, input: &PlanInput) {
             let mut trial = layout.clone();
             if pack_seats(&mut trial, seats, input).is_some() {
                 trial.spread_what_remains(input.settings.spread);
-                if trial.score() < layout.score() {
+                if trial.score() < layout.score() && trial.is_sound() {
                     *layout = trial;
                 }
                 break;
@@ -94,24 +94,40 @@ fn parts(layout: &Layout) -> Vec<Vec<usize>> {
     parts
 }
 
-fn pack_seats(layout: &mut Layout, seats: &[usize], input: &PlanInput) -> Option<()> {
-    let homes = layout.homes();
-    let mut groups: BTreeMap<GroupKey, Vec<usize>> = BTreeMap::new();
+fn groups(layout: &Layout, seats: &[usize]) -> BTreeMap<GroupKey, Vec<usize>> {
+    let mut by_need: BTreeMap<usize, Vec<(GroupKey, usize)>> = BTreeMap::new();
     for &index in seats {
         let seat = &layout.seats[index];
         let anchor =
             seat.node.map(|node| Anchor::of(&layout.board, &seat.load, node)).unwrap_or_default();
         let dislike = seat.node.map_or(u32::MAX, |node| seat.need.dislike(node));
-        groups
-            .entry(GroupKey {
-                need: seat.need.number,
-                eligible: Rc::clone(seat.eligible()),
-                anchor,
-                dislike,
-            })
-            .or_default()
-            .push(index);
+        let key = GroupKey {
+            need: seat.need.number,
+            eligible: Rc::clone(seat.eligible()),
+            anchor,
+            dislike,
+        };
+        by_need.entry(key.need).or_default().push((key, index));
     }
+    let mut groups: BTreeMap<GroupKey, Vec<usize>> = BTreeMap::new();
+    for siblings in by_need.into_values() {
+        // The packer can keep pods apart only within one group.
+        let are_alike = siblings.windows(2).all(|pair| pair[0].0 == pair[1].0);
+        for (mut key, index) in siblings {
+            layout.seats[index]
+                .node
+                .filter(|_| !are_alike)
+                .into_iter()
+                .for_each(|node| key.anchor.settle(node));
+            groups.entry(key).or_default().push(index);
+        }
+    }
+    groups
+}
+
+fn pack_seats(layout: &mut Layout, seats: &[usize], input: &PlanInput) -> Option<()> {
+    let homes = layout.homes();
+    let groups = groups(layout, seats);
     let has_holes = seats.iter().any(|seat| layout.seats[*seat].node.is_none());
     let (weight_before, vacated) = (
         layout.board.weight(),

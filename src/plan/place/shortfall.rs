@@ -58,10 +58,14 @@ pub fn explain(board: &Board, need: &Need, missing: u32) -> Diagnostic {
         };
         *reasons.entry(reason).or_default() += 1;
     }
-    let reasons: Vec<String> = reasons
+    let mut reasons: Vec<String> = reasons
         .into_iter()
         .map(|(reason, nodes)| format!("{} {reason}", count(nodes, "node")))
         .collect();
+    let named = need.workload.quota.iter().flat_map(BTreeMap::keys);
+    let unknown = named.filter(|name| board.site.number_of(&need.address.0, name).is_none());
+    reasons
+        .extend(unknown.map(|name| format!("no node `{name}`, which its `nodePlacement` names")));
     let requests = need.workload.shape.requests.to_string();
     let each = if requests.is_empty() { requests } else { format!(" ({requests} each)") };
     let message = format!(

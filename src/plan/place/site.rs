@@ -33,7 +33,7 @@ impl<'a> Site<'a> {
         let mut known: Vec<u64> =
             nodes.iter().filter_map(|(_, node)| settings.objective.weight(node)).collect();
         known.sort_unstable();
-        // A node whose cost is unknown is not free, but taken to be as dear as any.
+        // A node whose cost is unknown is not free, but taken to be dearer than any.
         let (median, highest) = (
             known.get(known.len() / 2).map_or(1, |median| *median.max(&1)),
             known.last().map_or(1, |highest| *highest.max(&1)),
@@ -50,7 +50,12 @@ impl<'a> Site<'a> {
                 .collect(),
             weights: nodes
                 .iter()
-                .map(|(_, node)| settings.objective.weight(node).unwrap_or(highest))
+                .map(|(_, node)| {
+                    settings
+                        .objective
+                        .weight(node)
+                        .unwrap_or(highest.saturating_add(highest / 100 + 1))
+                })
                 .collect(),
             has_weights: known.last().is_some_and(|highest| *highest > 0),
             point: f64::from(settings.preference) * median as f64 / 100.0,
