@@ -166,26 +166,32 @@ impl Case {
     }
 }
 
+fn pod(workload: &Value, node: &Value, number: usize) -> Value {
+    let (name, mut pod) =
+        (workload["metadata"]["name"].as_str().unwrap(), workload["spec"]["template"].clone());
+    let mut owner = json!({"apiVersion": "apps/v1", "kind": workload["kind"], "name": name, "controller": true});
+    if workload["kind"] == "Deployment" {
+        (owner["kind"], owner["name"]) = (json!("ReplicaSet"), json!(format!("{name}-abc")));
+        pod["metadata"]["labels"]["pod-template-hash"] = json!("abc");
+    }
+    pod["spec"]["nodeName"] = node.clone();
+    let metadata = json!({"name": format!("{name}-{number}"), "namespace": "default", "labels": pod["metadata"]["labels"], "ownerReferences": [owner]});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]})
+}
+
 /// The objects that a cluster has once it has followed the plan.
 fn carried_out(plan: &Plan) -> Vec<Value> {
     let mut objects = Vec::new();
     for (_, application) in plan.accepted() {
         for ((_, manifest), placement) in application.manifests().zip(&application.placements) {
-            let (workload, name) = (&manifest.object.0, manifest.object.name());
             for PlacedPod { node, ordinal, turn, .. } in &placement.pods {
-                let mut pod = workload["spec"]["template"].clone();
-                let mut owner = json!({"apiVersion": "apps/v1", "kind": workload["kind"], "name": name, "controller": true});
-                if workload["kind"] == "Deployment" {
-                    (owner["kind"], owner["name"]) =
-                        (json!("ReplicaSet"), json!(format!("{name}-abc")));
-                    pod["metadata"]["labels"]["pod-template-hash"] = json!("abc");
-                }
-                pod["spec"]["nodeName"] = json!(node);
-                let name = format!("{name}-{}", ordinal.unwrap_or(*turn as u32));
-                let metadata = json!({"name": name, "namespace": "default", "labels": pod["metadata"]["labels"], "ownerReferences": [owner]});
-                objects.push(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": pod["spec"]}));
+                objects.push(pod(
+                    &manifest.object.0,
+                    &json!(node),
+                    ordinal.map_or(*turn, |ordinal| ordinal as usize),
+                ));
             }
-            objects.push(workload.clone());
+            objects.push(manifest.object.0.clone());
         }
     }
     objects
@@ -217,6 +223,18 @@ proptest! {
             prop_assert_eq!(again.applications[name].refusal, None);
         }
         Case::new(&second, 2, &cluster, spread).checked_plan()?;
+    }
+
+    #[test]
+    fn plans_pass_the_checker_when_pods_run_against_every_rule(mut nodes in nodes(6), workloads in workloads(4, 5, RULES), strays in prop::collection::vec((0..4_usize, 0..6_usize), 0..7), spread: bool) {
+        nodes[0]["spec"]["taints"] = json!([{"key": "busy", "effect": "PreferNoSchedule"}]);
+        nodes[1]["metadata"]["labels"].as_object_mut().unwrap().remove("zone");
+        let mut cluster = nodes.clone();
+        for (number, (workload, node)) in strays.into_iter().enumerate() {
+            let (workload, node) = (&workloads[workload % workloads.len()], &nodes[node % nodes.len()]);
+            cluster.extend([pod(workload, &node["metadata"]["name"], number), workload.clone()]);
+        }
+        Case::new(&workloads, 1, &cluster, spread).checked_plan()?;
     }
 
     #[test]
