@@ -33,7 +33,9 @@ def run(stowage: Path, folder: str) -> Result:
     """Through GNU time, since a child of this process would count this process's memory too."""
     start = time.monotonic()
     done = subprocess.run(
-        ["time", "--format=%M", stowage, "plan", folder, "-o", "json"], capture_output=True
+        ["time", "--format=%M", stowage, "plan", folder, "-o", "json"],
+        capture_output=True,
+        check=False,
     )
     if done.returncode:
         sys.exit(done.stderr.decode())
