@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use super::draft::Draft;
 use crate::cluster::{Cluster, PodEvent, Write};
-use crate::fleet::{Object, ObjectKey, owner};
+use crate::fleet::{Object, ObjectKey, Snapshot, owner};
 use crate::plan::{Past, Placement};
 use crate::steer::{Endpoint, PROBE_ANSWER, Server, SharedLedger, Target};
 
@@ -106,7 +106,13 @@ impl Steering {
             ))
         };
         let targets: BTreeMap<_, _> = draft.decision.plan.placements().filter_map(target).collect();
-        let snapshot = draft.fleet.get(&cluster.name).cloned().unwrap_or_default();
+        // The ledger tracks pods itself, so they are not copied.
+        let setting = |all: &Snapshot| Snapshot {
+            nodes: all.nodes.clone(),
+            admission: all.admission.clone(),
+            ..Snapshot::default()
+        };
+        let snapshot = draft.fleet.get(&cluster.name).map(setting).unwrap_or_default();
         self.ledger.lock().follow(snapshot, targets);
     }
 }

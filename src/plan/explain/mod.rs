@@ -15,8 +15,8 @@ use super::check::{Scheduler, outcome};
 use super::{ApplicationPlan, Mode, Plan, PlanInput, plan};
 use crate::diagnostic::count;
 use crate::fleet::{
-    Address, AppName, ComponentName, NodeName, Object, Price, Replicas, Workload, json,
-    pod_template_path, require_nodes,
+    Address, Admission, AppName, ClusterName, ComponentName, NodeName, Object, Price, Replicas,
+    Workload, json, pod_template_path, require_nodes,
 };
 use crate::render::Application;
 
@@ -89,8 +89,8 @@ pub fn explain(
                 .as_ref()
                 .map(|sizing| sizing::reasons(sizing, sized, component, input.metrics))
                 .unwrap_or_default(),
-            removed: subject.removed_nodes(base, &nodes),
-            next_best: subject.next_best(base, &nodes).filter(|_| fits),
+            removed: subject.removed_nodes(base, &admissions, &nodes),
+            next_best: if fits { subject.next_best(base, &nodes) } else { None },
             fits,
             nodes,
             conflict,
@@ -113,14 +113,12 @@ impl Subject<'_> {
     fn removed_nodes(
         &self,
         base: &Plan,
+        admissions: &BTreeMap<ClusterName, Admission>,
         chosen: &BTreeMap<NodeName, u32>,
     ) -> BTreeMap<String, Vec<NodeName>> {
         let (cluster, shape) =
             (&self.address.0, self.workload.shape_of(self.workload.first_ordinal));
-        let (mut occupancy, admissions) = (
-            outcome(self.input, base).remove(cluster).unwrap_or_default(),
-            self.input.admissions(),
-        );
+        let mut occupancy = outcome(self.input, base).remove(cluster).unwrap_or_default();
         for node in chosen.iter().flat_map(|(node, pods)| std::iter::repeat_n(node, *pods as usize))
         {
             occupancy.remove(node, &self.workload.shape, &shape.requests);
