@@ -287,6 +287,35 @@ fn pods_that_must_be_apart_stay_apart_when_they_are_packed_in_several_groups() {
 }
 
 #[test]
+fn p39_a_pod_that_rests_is_not_moved() {
+    let web = workload(0, (1, 1, BETWEEN_PODS - 1));
+    let cluster =
+        [node(0, (4, 1, 0, 9)), node(1, (4, 3, 0, 9)), pod(&web, &json!("n1"), 0), web.clone()];
+    let address = (ClusterName::local(), Object(web.clone()).key());
+    let mut case = Case::new(&[web], 1, &cluster, false);
+    for (rests_on, moves) in [(Some("n0"), 1), (Some("n1"), 0), (None, 0)] {
+        case.past.resting = [(address.clone(), rests_on.map(NodeName::new))].into();
+        assert_eq!(case.checked_plan().unwrap().moves().len(), moves, "{rests_on:?}");
+    }
+}
+
+#[test]
+fn priority_decides_who_gets_the_last_room_but_displaces_nobody() {
+    let [plain, mut urgent] = [0, 1].map(|index| workload(index, (1, 1, BETWEEN_PODS - 1)));
+    urgent["spec"]["template"]["spec"]["priorityClassName"] = json!("urgent");
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 1000});
+    let placed = |cluster: &[Value]| {
+        let plan =
+            Case::new(&[plain.clone(), urgent.clone()], 1, cluster, false).checked_plan().unwrap();
+        plan.accepted().map(|(name, _)| name.to_string()).collect::<Vec<_>>()
+    };
+    let cluster = [node(0, (1, 1, 0, 9)), class, pod(&plain, &json!("n0"), 0), plain.clone()];
+    assert_eq!(placed(&cluster[..1]), ["a0"]);
+    assert_eq!(placed(&cluster[..2]), ["a1"]);
+    assert_eq!(placed(&cluster), ["a0"]);
+}
+
+#[test]
 fn the_checker_catches_each_kind_of_wrong_plan() {
     let nodes = [
         node(0, (4, 1, 1, 9)),

@@ -68,6 +68,24 @@ fn p38_p40_the_old_pod_stays_if_the_new_one_is_never_ready_and_status_says_so() 
 }
 
 #[test]
+fn no_more_moves_are_under_way_than_the_cap_allows() {
+    let (cluster, _) = with_sick_replacements("moves_in_flight = 1");
+    cluster.write("other.yaml", cluster.read("web.yaml").replace("web", "other"));
+    cluster.deploy().ok();
+    eventually("both pods have a node", || cluster.occupancy() == json!({"roomy": 2}));
+    cure(&cluster);
+    cluster.settle();
+
+    let _stowage = cluster.steer();
+    eventually("a move has begun", || !cluster.occupancy()["cheap"].is_null());
+    let commit = cluster.commit();
+    eventually("another pass has run", || cluster.status()["revision"] == commit);
+    assert_eq!(cluster.occupancy(), json!({"cheap": 1, "roomy": 2}));
+    cure(&cluster);
+    eventually("the next has begun", || cluster.occupancy() == json!({"cheap": 2, "roomy": 1}));
+}
+
+#[test]
 fn p39_a_disruption_budget_stops_a_move_and_those_that_need_it_to_pay() {
     let budget = "{apiVersion: policy/v1, kind: PodDisruptionBudget, metadata: {name: web, namespace: default}, spec: {maxUnavailable: 0, selector: {matchLabels: {app: web}}}}";
     let (cluster, _) = misplaced("", &format!("{}---\n{budget}", one_core_each("web", 1)));
