@@ -24,11 +24,7 @@ pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
         (render_for(repository, cluster.as_ref()), args.source.metrics.values());
     let report = match &cluster {
         // Only dry runs can say which objects would change.
-        Some(cluster)
-            if !revision.applications.is_empty()
-                && what_if.nodes.is_empty()
-                && what_if.zones.is_empty() =>
-        {
+        Some(cluster) if !revision.applications.is_empty() && what_if.is_empty() => {
             reconcile::dry_run(cluster, &revision, &metrics, &report_step).await?.plan
         }
         Some(cluster) => {

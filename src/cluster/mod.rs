@@ -21,7 +21,6 @@ pub use api::Write;
 pub use error::ClusterError;
 pub use inventory::{Inventory, InventoryEntry, JobRun, MoveRecord, Rest, SourceId};
 pub use kinds::Kinds;
-pub use store::SYSTEM_NAMESPACE;
 pub use watch::{PodEvent, Watches};
 
 use crate::fleet::{ClusterName, InstanceName};

@@ -5,9 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::{Cluster, ClusterError};
-use crate::fleet::{GroupKind, Object, ObjectKey, json};
-
-pub const SYSTEM_NAMESPACE: &str = "stowage-system";
+use crate::fleet::{GroupKind, Object, ObjectKey, SYSTEM_NAMESPACE, json};
 
 pub(super) fn system_key(kind: &str, name: String) -> ObjectKey {
     ObjectKey { kind: GroupKind::new("", kind), namespace: Some(SYSTEM_NAMESPACE.to_owned()), name }

@@ -26,8 +26,8 @@ pub use names::{
 pub use node::{Node, TIER_LABEL, Taint, ZONE_LABEL};
 pub use object::{GroupKind, Object, ObjectKey};
 pub use pod::{
-    DO_NOT_MOVE, HASH_LABEL, MOVING_ANNOTATION, PIN_ANNOTATION, Pod, UNPINNED_LABEL,
-    UNPINNED_NAMESPACES, is_unschedulable, ordinal, owner,
+    DO_NOT_MOVE, HASH_LABEL, MOVING_ANNOTATION, PIN_ANNOTATION, Pod, SYSTEM_NAMESPACE,
+    UNPINNED_LABEL, UNPINNED_NAMESPACES, is_unschedulable, ordinal, owner,
 };
 pub use price::{Price, PriceTable, Watts};
 pub use quantity::{CPU, GPU, MEMORY, PODS, Quantity, Resources};

@@ -12,8 +12,9 @@ pub const PIN_ANNOTATION: &str = "stowage.dev/node";
 /// On a pod whose replacement is starting elsewhere. It holds the label that was taken off.
 pub const MOVING_ANNOTATION: &str = "stowage.dev/moving";
 pub const DO_NOT_MOVE: [&str; 2] = ["stowage.dev/do-not-move", "karpenter.sh/do-not-disrupt"];
+pub const SYSTEM_NAMESPACE: &str = "stowage-system";
 /// The pods that the webhook is never asked about: the cluster's own, and Stowage's.
-pub const UNPINNED_NAMESPACES: [&str; 2] = ["kube-system", "stowage-system"];
+pub const UNPINNED_NAMESPACES: [&str; 2] = ["kube-system", SYSTEM_NAMESPACE];
 pub const UNPINNED_LABEL: (&str, &str) = ("app.kubernetes.io/name", "stowage");
 
 /// A pod that holds room on a node, or is about to.

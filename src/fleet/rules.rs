@@ -316,7 +316,7 @@ pub fn require_nodes(spec: &mut Value, terms: &[Value]) {
     }
 }
 
-/// The node-affinity term for one node, or for all but one.
-pub fn node_name_term(operator: Operator, node: &NodeName) -> Value {
-    serde_json::json!({"matchFields": [{"key": "metadata.name", "operator": operator, "values": [node]}]})
+/// The node-affinity term for one node.
+pub fn node_name_term(node: &NodeName) -> Value {
+    serde_json::json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]})
 }

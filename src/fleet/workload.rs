@@ -1,6 +1,7 @@
 //! Objects that keep pods running, read the same way from Git and from the cluster.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -108,10 +109,8 @@ impl Workload {
             }
             Ok::<_, String>(Arc::new(shape))
         };
-        let count = if let Replicas::Count(count) = replicas { count } else { MOST_PODS.min(1000) };
-        let ordinals =
-            first_ordinal.into_iter().flat_map(|first| first..first.saturating_add(count));
-        let existing = ordinals.filter(|ordinal| {
+        let count = if let Replicas::Count(count) = replicas { count } else { 1000 };
+        let existing = ordinals(first_ordinal, count).filter(|ordinal| {
             claims.iter().any(|claim| {
                 admission.has_claim(namespace, &claim_name(claim, object, Some(*ordinal)))
             })
@@ -172,6 +171,11 @@ impl Workload {
         })
     }
 
+    /// The numbers of so many pods. Only those of a StatefulSet have any.
+    pub fn ordinals(&self, pods: u32) -> Range<u32> {
+        ordinals(self.first_ordinal, pods)
+    }
+
     pub fn shape_of(&self, ordinal: Option<u32>) -> &Arc<PodShape> {
         ordinal.and_then(|ordinal| self.ordinal_shapes.get(&ordinal)).unwrap_or(&self.shape)
     }
@@ -181,6 +185,10 @@ impl Workload {
         self.shape.is_no_tighter_than(&old.shape)
             && (self.quota.is_none() || self.quota == old.quota)
     }
+}
+
+fn ordinals(first: Option<u32>, pods: u32) -> Range<u32> {
+    first.map_or(0..0, |first| first..first.saturating_add(pods))
 }
 
 fn replicas(object: &Object) -> Result<Option<Replicas>, String> {

@@ -24,6 +24,12 @@ pub struct WhatIf {
     pub zones: Vec<String>,
 }
 
+impl WhatIf {
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty() && self.zones.is_empty()
+    }
+}
+
 /// A revision, and the clusters to plan it onto.
 pub struct Outlook<'a> {
     revision: Revision,
@@ -92,7 +98,7 @@ impl<'a> Outlook<'a> {
 
     pub fn plan(mut self, what_if: &WhatIf) -> Result<PlanReport> {
         let current = self.fleet.values().map(Snapshot::hourly_cost).sum();
-        let is_hypothetical = !what_if.nodes.is_empty() || !what_if.zones.is_empty();
+        let is_hypothetical = !what_if.is_empty();
         let displaced = self.remove(what_if)?;
         self.rehouse(&displaced);
         let decision = self.decide(if is_hypothetical { Mode::Place } else { Mode::Move })?;

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::Draft;
 use super::roster::Roster;
-use crate::cluster::{ClusterError, Inventory, InventoryEntry, SYSTEM_NAMESPACE, ownership};
-use crate::fleet::{Address, AppName, InstanceName, Object, ObjectKey};
+use crate::cluster::{ClusterError, Inventory, InventoryEntry, ownership};
+use crate::fleet::{Address, AppName, InstanceName, Object, ObjectKey, SYSTEM_NAMESPACE};
 use crate::render::Revision;
 use crate::repo::PruneOptIns;
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::SharedLedger;
 use super::ledger::TICKET_ANNOTATION;
-use crate::fleet::{Object, Operator, PIN_ANNOTATION, json, node_name_term, require_nodes};
+use crate::fleet::{Object, PIN_ANNOTATION, json, node_name_term, require_nodes};
 
 /// What the probe pod is turned away with, which proves that the API server got through.
 pub const PROBE_ANSWER: &str = "this is Stowage's own probe";
@@ -34,7 +34,7 @@ fn pin(request: &Value, ledger: &SharedLedger) -> Option<json_patch::Patch> {
         (request["dryRun"] != true).then_some(ticket),
         Instant::now(),
     )?;
-    require_nodes(json::slot(&mut pod.0, &["spec"]), &[node_name_term(Operator::In, &node)]);
+    require_nodes(json::slot(&mut pod.0, &["spec"]), &[node_name_term(&node)]);
     pod.set(&["metadata", "annotations", PIN_ANNOTATION], node.as_str());
     pod.set(&["metadata", "annotations", TICKET_ANNOTATION], ticket);
     Some(json_patch::diff(&before, &pod.0))

@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 
 use super::affinity::Requirement;
 use super::pod_template;
-use crate::fleet::{
-    NodeName, Object, Operator, QUOTA_ANNOTATION, json, node_name_term, require_nodes,
-};
+use crate::fleet::{NodeName, Object, QUOTA_ANNOTATION, json, node_name_term, require_nodes};
 use crate::oam::Tier;
 use crate::oam::component::Context;
 use crate::repo::Located;
@@ -68,7 +66,7 @@ pub fn node_placement(context: &mut Context, workload: Option<&mut Object>) -> O
     *json::slot(template, &["metadata", "annotations", QUOTA_ANNOTATION]) = quota.join(",").into();
     require_nodes(
         json::slot(template, &["spec"]),
-        &shares.keys().map(|node| node_name_term(Operator::In, node)).collect::<Vec<_>>(),
+        &shares.keys().map(node_name_term).collect::<Vec<_>>(),
     );
     Some(())
 }

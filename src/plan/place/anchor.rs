@@ -12,7 +12,7 @@ pub struct Anchor(Vec<(usize, Hold)>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Hold {
     Domain(Option<u32>),
-    /// It runs outside the domains of its own spread, so no other node is its like.
+    /// No other node will do.
     Node(usize),
     /// Any domain with none of the tally's pods will do.
     Vacant {
@@ -28,6 +28,7 @@ impl Anchor {
         tallies.sort_unstable();
         tallies.dedup();
         let has_quota = load.ties.checks.iter().any(|check| matches!(check, Check::Quota(..)));
+        // For a pod outside the domains of its own spread, no other node is its like.
         let is_spread_over = |number: usize| {
             load.ties
                 .checks

@@ -104,7 +104,7 @@ impl<'a> Drain<'a, '_> {
         seats.sort_by_key(|seat| {
             (Reverse(share(&self.layout.seats[*seat])), self.layout.seats[*seat].need.number)
         });
-        let is_move = |seat: &&usize| matches!(self.layout.seats[**seat].start, Start::Running(pod) if pod.node == node);
+        let is_move = |seat: &&usize| self.layout.seats[**seat].origin() == Some(node);
         let moves = seats.iter().filter(is_move).count() as u64;
         let Some(budget) = board
             .site

@@ -71,16 +71,11 @@ fn fit_once<'a>(
     // choice, then those with the fewest nodes, and then the largest.
     let rank = |need: &Need| (need.must_fit, !need.load.is_daemon, need.load.ties.is_loose());
     queues.sort_by_cached_key(|Queue { need, .. }| {
-        let room: u64 = need
-            .eligible
-            .iter()
-            .map(|node| u64::from(times_within(&need.load.amounts, board.site.capacity(*node))))
-            .sum();
         (
             rank(need),
             Reverse(if need.must_fit { 0 } else { need.workload.shape.priority }),
             need.eligible.len(),
-            room,
+            need.most_pods(&board.site),
         )
     });
     let kept = layout.homes();

@@ -19,8 +19,7 @@ pub fn keep_running<'a>(
     input: &PlanInput,
 ) -> Vec<Seat<'a>> {
     let first = need.workload.first_ordinal;
-    let mut ordinals: BTreeSet<u32> =
-        first.into_iter().flat_map(|first| first..first.saturating_add(need.replicas)).collect();
+    let mut ordinals: BTreeSet<u32> = need.workload.ordinals(need.replicas).collect();
     let mut kept: Vec<Kept> = Vec::new();
     let mut covered = BTreeSet::new();
     need.running.iter().for_each(|pod| layout.board.remove(pod.node, &pod.load));

@@ -42,7 +42,7 @@ impl Seat<'_> {
     }
 
     /// The node that its pod runs on now.
-    fn origin(&self) -> Option<usize> {
+    pub fn origin(&self) -> Option<usize> {
         if let Start::Running(pod) = self.start { Some(pod.node) } else { None }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::board::{Board, Load};
 use super::rules::{dislike, obstacle};
-use super::site::Site;
+use super::site::{Site, times_within};
 use super::ties::{Compiler, Ties};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::{
@@ -68,6 +68,12 @@ impl Request {
 impl Need {
     pub fn eligible_for(&self, ordinal: Option<u32>) -> &Rc<[usize]> {
         ordinal.and_then(|ordinal| self.eligible_by_ordinal.get(&ordinal)).unwrap_or(&self.eligible)
+    }
+
+    /// How many of its pods the eligible nodes would hold if they were empty.
+    pub fn most_pods(&self, site: &Site) -> u64 {
+        let on = |node: &usize| u64::from(times_within(&self.load.amounts, site.capacity(*node)));
+        self.eligible.iter().map(on).sum()
     }
 
     pub fn dislike(&self, node: usize) -> u32 {
@@ -238,10 +244,6 @@ impl Reader<'_, '_> {
             Replicas::Finished => 0,
             Replicas::OnEveryNode => eligible.len() as u32,
         };
-        let ordinals = workload
-            .first_ordinal
-            .into_iter()
-            .flat_map(|first| first..first.saturating_add(replicas));
         let compatible = live.filter(|live| workload.is_no_tighter_than(live));
         let asks_for_no_more = compatible
             .is_some_and(|live| shape.requests.is_within(&live.shape.requests))
@@ -257,7 +259,8 @@ impl Reader<'_, '_> {
                 is_daemon,
                 ties: Rc::new(ties),
             }),
-            eligible_by_ordinal: ordinals
+            eligible_by_ordinal: workload
+                .ordinals(replicas)
                 .map(|ordinal| {
                     (
                         ordinal,

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use super::board::Board;
 use super::need::Need;
 use super::rules::{Obstacle, obstacle};
-use super::site::times_within;
 use crate::diagnostic::{Diagnostic, count};
 
 /// The problem, if the workload would not fit even with every node to itself.
@@ -13,11 +12,7 @@ pub fn prove(board: &Board, need: &Need) -> Option<Diagnostic> {
     if !need.must_fit {
         return None;
     }
-    let room: u64 = need
-        .eligible
-        .iter()
-        .map(|node| u64::from(times_within(&need.load.amounts, board.site.capacity(*node))))
-        .sum();
+    let room = need.most_pods(&board.site);
     // Pods that stay may do so where no new one could go.
     let staying = if need.keeps_pods { need.running.len() as u64 } else { 0 };
     (room + staying < u64::from(need.replicas) && need.workload.first_ordinal.is_none()).then(
