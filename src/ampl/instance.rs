@@ -1,223 +1,166 @@
-//! A model with the values of its params filled in, as a program for the solver.
+//! A model with the values of its params filled in: a problem for the solver, and its names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
 
 use serde_json::Number;
 
-use super::MetricValues;
-use super::evaluate::{Scope, Value};
-use super::syntax::{Attributes, Expression, Relation, Statement, StatementKind};
-use crate::diagnostic::{Diagnostic, Position};
+use super::Placed;
+use super::atom::{Tuple, Tuples, subscripted};
+use super::syntax::Statement;
+use crate::diagnostic::Position;
 use crate::fleet::MetricName;
-use crate::solver::{Linear, Program, Row, Sense, Variable, VariableId};
+use crate::solver::{Goal, LpNames, NotLinear, Problem, Row, VariableId};
 
 #[derive(Clone, Debug)]
-pub struct Named<T> {
-    pub name: String,
-    pub position: Position,
-    pub item: T,
+pub struct Instance {
+    pub problem: Problem,
+    pub constraints: Vec<Constraint>,
+    /// By rank.
+    pub objectives: Vec<Objective>,
+    /// The metrics that the model reads, and that have no value.
+    pub missing: BTreeSet<MetricName>,
+    /// The built-in variables that it reads.
+    pub placed: BTreeMap<Placed, VariableId>,
+    /// The single numbers that it reads, metrics among them.
+    pub params: BTreeMap<String, f64>,
+    pub(super) families: Vec<Family>,
+    statements: Arc<[Statement]>,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Instance {
-    /// Indexed by `VariableId`.
-    pub variables: Vec<Named<Variable>>,
-    pub constraints: Vec<Named<Row>>,
-    /// By rank: maximised before minimised (meet the need, then pay least), each in file order.
-    pub objectives: Vec<Named<(Sense, Linear)>>,
-    pub missing: BTreeSet<MetricName>,
+/// The variables of one declaration, which are numbered in a row.
+#[derive(Clone, Debug)]
+pub(super) struct Family {
+    pub statement: usize,
+    pub first: VariableId,
+    pub members: Tuples,
+}
+
+/// One member of a constraint, or what a variable's declaration asks beyond plain bounds.
+#[derive(Clone, Debug)]
+pub struct Constraint {
+    pub(super) statement: usize,
+    pub(super) subscripts: Tuple,
+    pub(super) rows: Range<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Objective {
+    pub name: String,
+    pub position: Position,
+    pub goal: Goal,
+}
+
+impl Family {
+    pub fn variable(&self, subscripts: &Tuple) -> Option<VariableId> {
+        self.members.get_index_of(subscripts).map(|index| VariableId(self.first.0 + index))
+    }
 }
 
 impl Instance {
-    pub fn program(&self) -> Program {
-        Program {
-            variables: self.variables.iter().map(|variable| variable.item).collect(),
-            rows: self.constraints.iter().map(|constraint| constraint.item.clone()).collect(),
-        }
+    pub(super) fn of(statements: Arc<[Statement]>) -> Self {
+        let (problem, constraints, objectives, missing, placed, params, families) =
+            Default::default();
+        Self { problem, constraints, objectives, missing, placed, params, families, statements }
     }
 
-    pub fn goals(&self) -> Vec<(Sense, Linear)> {
-        self.objectives.iter().map(|objective| objective.item.clone()).collect()
+    /// One that has no subscripts.
+    pub fn variable(&self, name: &str) -> Option<VariableId> {
+        let family = self.families.iter().find(|it| self.statements[it.statement].name == name)?;
+        family.variable(&Tuple::new())
     }
 
-    pub fn variable_values(&self, values: &[f64]) -> impl Iterator<Item = (String, Number)> {
-        self.variables
-            .iter()
-            .zip(values)
-            .map(|(variable, value)| (variable.name.clone(), without_noise(*value)))
-    }
-
-    pub fn objective_values(&self, values: &[f64]) -> impl Iterator<Item = (String, Number)> {
-        self.objectives.iter().map(|Named { name, item: (_, goal), .. }| {
-            (name.clone(), without_noise(goal.evaluate(values)))
+    /// Those that the model declares, with their names and places.
+    pub fn variables(&self) -> impl Iterator<Item = (VariableId, String, &Position)> {
+        self.families.iter().flat_map(|Family { statement, first, members }| {
+            let Statement { name, position, .. } = &self.statements[*statement];
+            (first.0..)
+                .zip(members)
+                .map(move |(id, member)| (VariableId(id), subscripted(name, member), position))
         })
+    }
+
+    pub fn variable_count(&self) -> usize {
+        self.families.iter().map(|family| family.members.len()).sum()
+    }
+
+    pub fn name_of(&self, constraint: &Constraint) -> String {
+        subscripted(&self.statements[constraint.statement].name, &constraint.subscripts)
+    }
+
+    pub fn position_of(&self, constraint: &Constraint) -> &Position {
+        &self.statements[constraint.statement].position
+    }
+
+    pub fn rows_of(&self, constraint: &Constraint) -> &[Row] {
+        &self.problem.program.rows[constraint.rows.clone()]
+    }
+
+    pub fn goals(&self) -> Vec<Goal> {
+        self.objectives.iter().map(|objective| objective.goal.clone()).collect()
+    }
+
+    /// The problem with only these of the model's constraints. Rows that others added stay.
+    pub fn keeping<'c>(&self, kept: impl IntoIterator<Item = &'c Constraint>) -> Problem {
+        let mut problem = self.problem.clone();
+        let (own, rows) =
+            (self.constraints.last().map_or(0, |last| last.rows.end), &self.problem.program.rows);
+        let kept = kept.into_iter().flat_map(|constraint| &rows[constraint.rows.clone()]);
+        problem.program.rows = kept.chain(&rows[own..]).cloned().collect();
+        problem
+    }
+
+    pub fn variable_values(&self, values: &[f64]) -> BTreeMap<String, Number> {
+        let value = |id: VariableId| values.get(id.0).map(|value| without_noise(*value, 1.0));
+        self.variables().filter_map(|(id, name, _)| Some((name, value(id)?))).collect()
+    }
+
+    pub fn objective_values(&self, values: &[f64]) -> BTreeMap<String, Number> {
+        self.objectives
+            .iter()
+            .map(|objective| (objective.name.clone(), objective.value(values)))
+            .collect()
+    }
+
+    /// With the objective of the first rank, as the format has room for one.
+    pub fn to_lp(&self) -> Result<String, NotLinear> {
+        let program = &self.problem.program;
+        let mut names = LpNames {
+            goal: self.objectives.first().map_or(String::new(), |first| first.name.clone()),
+            variables: vec![String::new(); program.variables.len()],
+            rows: vec![String::new(); program.rows.len()],
+        };
+        self.variables().for_each(|(id, name, _)| names.variables[id.0] = name);
+        for constraint in &self.constraints {
+            let name = self.name_of(constraint);
+            // A name with an odd character gets its row's number, and so stays unique.
+            constraint.rows.clone().skip(1).for_each(|row| names.rows[row] = format!("{name} "));
+            names.rows[constraint.rows.start] = name;
+        }
+        let goal = self.objectives.first().map_or(Goal::least(0.0), |first| first.goal.clone());
+        self.problem.to_lp(&goal, &names)
     }
 }
 
-/// Eight significant digits, which is what the solver's tolerances leave; and `3`, not `3.0`.
-fn without_noise(value: f64) -> Number {
+impl Objective {
+    pub fn value(&self, values: &[f64]) -> Number {
+        let sum = &self.goal.expression;
+        without_noise(sum.evaluate(values), sum.magnitude(values))
+    }
+}
+
+/// Ten significant digits, or fewer where the rest is the solver's noise; and `3`, not `3.0`.
+/// `scale` is the size of the numbers that the value was computed from.
+pub fn without_noise(value: f64, scale: f64) -> Number {
+    let value = value.clamp(-1e308, 1e308);
+    let rounded = |digits: usize| format!("{value:.*e}", digits - 1).parse().unwrap_or(value);
     let value = match value {
-        _ if value.abs() < 1e-9 => 0.0,
+        _ if value.abs() < 1e-9 * scale.min(1.0) => 0.0,
         _ if value.fract() == 0.0 => value,
-        _ => format!("{value:.7e}").parse().unwrap_or(value),
+        _ if (rounded(6) - value).abs() <= 2e-8 * value.abs() => rounded(6),
+        _ => rounded(10),
     };
     let is_whole = value.fract() == 0.0 && value.abs() < 1e15;
     Number::from_f64(value).filter(|_| !is_whole).unwrap_or_else(|| (value as i64).into())
-}
-
-pub fn build(
-    statements: &[Statement],
-    metrics: &MetricValues,
-    problems: &mut Vec<Diagnostic>,
-) -> Instance {
-    let mut builder = Builder { instance: Instance::default(), scope: Scope::default(), metrics };
-    for Statement { name, position, .. } in statements {
-        if let Some(first) = builder.scope.declarations.insert(name, position) {
-            let problem = Diagnostic::error(format!("`{name}` is declared twice"));
-            problems.push(problem.at(position).hint(format!("the other is at {first}")));
-        }
-    }
-    for statement in statements {
-        if let Err(problem) = builder.add(statement) {
-            problems.push(problem);
-            builder.scope.values.entry(&statement.name).or_insert(Value::Unknown { varies: false });
-        }
-    }
-    builder.instance.objectives.sort_by_key(|objective| objective.item.0);
-    builder.instance
-}
-
-struct Builder<'a> {
-    instance: Instance,
-    scope: Scope<'a>,
-    metrics: &'a MetricValues,
-}
-
-impl<'a> Builder<'a> {
-    fn add(&mut self, statement: &'a Statement) -> Result<(), Diagnostic> {
-        match &statement.kind {
-            StatementKind::Variable(attributes) => self.add_variable(statement, attributes)?,
-            StatementKind::Param(attributes) => {
-                let value = self.param_value(statement, attributes)?;
-                self.scope.values.insert(&statement.name, value);
-            }
-            StatementKind::Constraint(first, chain) => {
-                let mut left = self.scope.evaluate(first)?;
-                for (relation, right) in chain {
-                    let right = self.scope.evaluate(right)?;
-                    self.add_row(statement, left, *relation, &right);
-                    left = right;
-                }
-            }
-            StatementKind::Objective(sense, expression) => {
-                let goal = self.scope.evaluate(expression)?.known();
-                self.instance.objectives.extend(goal.map(|goal| named(statement, (*sense, goal))));
-            }
-            StatementKind::Broken => {
-                _ = self.scope.values.insert(&statement.name, Value::Unknown { varies: false })
-            }
-        }
-        Ok(())
-    }
-
-    fn add_variable(
-        &mut self,
-        statement: &'a Statement,
-        attributes: &Attributes,
-    ) -> Result<(), Diagnostic> {
-        let id = VariableId(self.instance.variables.len());
-        let mut variable = match attributes.binary {
-            true => Variable { lower: 0.0, upper: 1.0, integer: true },
-            false => Variable { integer: attributes.integer, ..Variable::FREE },
-        };
-        self.instance.variables.push(named(statement, variable));
-        self.scope.values.insert(&statement.name, Value::Known(id.into()));
-        let definition = attributes.value.iter().map(|value| (Relation::Equal, value));
-        for (relation, bound) in
-            attributes.bounds.iter().map(|(relation, bound)| (*relation, bound)).chain(definition)
-        {
-            match (relation, self.scope.evaluate(bound)?) {
-                (Relation::AtLeast, Value::Known(bound)) if !bound.varies() => {
-                    variable.lower = variable.lower.max(bound.constant)
-                }
-                (Relation::AtMost, Value::Known(bound)) if !bound.varies() => {
-                    variable.upper = variable.upper.min(bound.constant)
-                }
-                (_, bound) => self.add_row(statement, Value::Known(id.into()), relation, &bound),
-            }
-        }
-        self.instance.variables[id.0].item = variable;
-        Ok(())
-    }
-
-    fn param_value(
-        &mut self,
-        statement: &Statement,
-        attributes: &Attributes,
-    ) -> Result<Value, Diagnostic> {
-        let metric = MetricName::new(&statement.name);
-        let value = match (&attributes.value, self.metrics.get(&metric), &attributes.default) {
-            (Some(stated), ..) | (None, None, Some(stated)) => self.scope.evaluate(stated)?,
-            (None, Some(measured), _) => Value::Known((*measured).into()),
-            (None, None, None) => {
-                self.instance.missing.insert(metric);
-                Value::Unknown { varies: false }
-            }
-        };
-        let constant =
-            value.clone().known().filter(|value| !value.varies()).map(|value| value.constant);
-        let out_of_range = |number: f64, why: &str| {
-            let problem =
-                Diagnostic::error(format!("`{}` is {number}, but must be {why}", statement.name));
-            Err(problem
-                .at(&statement.position)
-                .hint("correct the value, or loosen the declaration"))
-        };
-        for (relation, bound) in &attributes.bounds {
-            match (constant, relation, self.constant(bound)?) {
-                (Some(number), Relation::AtLeast, Some(low)) if number < low => {
-                    return out_of_range(number, &format!("at least {low}"));
-                }
-                (Some(number), Relation::AtMost, Some(high)) if number > high => {
-                    return out_of_range(number, &format!("at most {high}"));
-                }
-                _ => {}
-            }
-        }
-        match constant {
-            Some(number) if attributes.binary && number != 0.0 && number != 1.0 => {
-                out_of_range(number, "0 or 1")
-            }
-            Some(number) if attributes.integer && number.fract() != 0.0 => {
-                out_of_range(number, "a whole number")
-            }
-            _ => Ok(value),
-        }
-    }
-
-    fn constant(&self, expression: &Expression) -> Result<Option<f64>, Diagnostic> {
-        let value = self.scope.evaluate(expression)?;
-        if value.varies() {
-            let problem = Diagnostic::error("the bound of a param cannot depend on a variable");
-            return Err(problem.at(&expression.position).hint("write it as a constraint"));
-        }
-        Ok(value.known().map(|value| value.constant))
-    }
-
-    fn add_row(&mut self, statement: &Statement, left: Value, relation: Relation, right: &Value) {
-        let Some(difference) = left.combine(right, |left, right| left.plus(-1.0, right)).known()
-        else {
-            return;
-        };
-        let row = match relation {
-            Relation::AtMost => Row::at_most(difference, 0.0),
-            Relation::AtLeast => Row::at_least(difference, 0.0),
-            Relation::Equal => Row { expression: difference, lower: 0.0, upper: 0.0 },
-        };
-        self.instance.constraints.push(named(statement, row));
-    }
-}
-
-fn named<T>(statement: &Statement, item: T) -> Named<T> {
-    Named { name: statement.name.clone(), position: statement.position.clone(), item }
 }

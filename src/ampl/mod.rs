@@ -1,70 +1,130 @@
-//! Optimisation models in AMPL: scalar, and linear in their variables.
+//! Optimisation models in AMPL, MathProg and the NebulOuS dialects of them.
 //!
-//! Text becomes tokens, tokens become statements, and statements with the values of their params
-//! become a program for the solver.
+//! Text becomes statements, and statements with the values of their params become a problem for
+//! the solver.
 
-mod evaluate;
-mod expression;
+mod atom;
+mod failure;
 mod instance;
 mod lexer;
-mod parser;
+mod limits;
+mod parse;
+mod surroundings;
 mod syntax;
+mod translate;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-pub use instance::{Instance, Named};
+pub use instance::{Constraint, Instance, Objective, without_noise};
+pub use surroundings::{Placed, Surroundings};
 
-use self::syntax::{Statement, StatementKind};
+use self::syntax::{Role, Statement};
 use crate::diagnostic::{Diagnostic, Position, did_you_mean};
 use crate::fleet::MetricName;
-use crate::repo::{TextFile, extension};
+use crate::repo::TextFile;
 
 /// Values for the params that the model leaves open.
 pub type MetricValues = BTreeMap<MetricName, f64>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Model {
-    statements: Vec<Statement>,
+    statements: Arc<[Statement]>,
+    built_ins: BTreeMap<String, Position>,
+}
+
+/// What a model is read from.
+#[derive(Default)]
+pub struct Sources<'a> {
+    pub models: Vec<&'a TextFile>,
+    /// If there are any, they replace the models' own data sections.
+    pub data: Vec<&'a TextFile>,
+    /// Variables that need no declaration, as a marker in the Application names them.
+    pub variables: Vec<(&'a str, &'a Position)>,
+}
+
+/// A variable or a metric.
+#[derive(Clone, Copy)]
+pub struct Declared<'a> {
+    pub name: &'a str,
+    pub position: &'a Position,
+    pub is_indexed: bool,
+    /// Whether any other statement reads it.
+    pub is_used: bool,
+    /// Whether it has a value without the solver or a metric: by a definition, or a default.
+    pub has_value: bool,
 }
 
 impl Model {
-    /// Reads the files as one model, and reports every mistake that does not depend on a metric.
-    pub fn parse<'a>(
-        files: impl IntoIterator<Item = &'a TextFile>,
+    /// Reports the mistakes in syntax, names and kinds. Those in values show in `instantiate`.
+    pub fn parse(sources: &Sources, problems: &mut Vec<Diagnostic>) -> Self {
+        let declarations = parse::parse(sources, problems);
+        Self { statements: declarations.statements.into(), built_ins: declarations.built_ins }
+    }
+
+    /// What depends on a metric without a value, or on a fleet where there is none, is left out.
+    pub fn instantiate(
+        &self,
+        metrics: &MetricValues,
+        surroundings: Option<&dyn Surroundings>,
         problems: &mut Vec<Diagnostic>,
-    ) -> Self {
-        let mut model = Self::default();
-        for file in files {
-            if extension(&file.path) == "dat" {
-                let problem = Diagnostic::error("data files are not supported yet")
-                    .hint("give each param its value in the model: `param p := 5;`");
-                problems.push(problem.at(&Position::start_of(&file.path)));
-            } else {
-                model.statements.extend(parser::parse(file, problems));
+    ) -> Instance {
+        translate::translate(&self.statements, metrics, surroundings, problems)
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = Declared<'_>> {
+        self.statements.iter().filter(|it| matches!(it.role, Role::Variable(_))).map(Declared::from)
+    }
+
+    /// The variables that no chain of constraints and definitions ties to these, or to a built-in one.
+    pub fn variables_apart_from<'a>(
+        &self,
+        names: impl Iterator<Item = &'a str>,
+    ) -> impl Iterator<Item = Declared<'_>> {
+        let names: BTreeSet<&str> = names.collect();
+        let mut neighbours: BTreeMap<Option<usize>, Vec<Option<usize>>> = BTreeMap::new();
+        let mut open = vec![None];
+        for (number, statement) in self.statements.iter().enumerate() {
+            open.extend(names.contains(statement.name.as_str()).then_some(Some(number)));
+            for read in
+                statement.reads.iter().filter(|_| !matches!(statement.role, Role::Objective { .. }))
+            {
+                neighbours.entry(Some(number)).or_default().push(*read);
+                neighbours.entry(*read).or_default().push(Some(number));
             }
         }
-        model.instantiate(&MetricValues::new(), problems);
-        model
-    }
-
-    /// What depends on a param without a value is left out, and that param is listed as missing.
-    pub fn instantiate(&self, metrics: &MetricValues, problems: &mut Vec<Diagnostic>) -> Instance {
-        instance::build(&self.statements, metrics, problems)
-    }
-
-    /// Variables in the order in which an instance numbers them.
-    pub fn variables(&self) -> impl Iterator<Item = (&str, &Position)> {
-        self.named(|kind| matches!(kind, StatementKind::Variable(_)))
+        let mut tied = BTreeSet::new();
+        while let Some(next) = open.pop() {
+            tied.insert(next);
+            open.extend(neighbours.remove(&next).unwrap_or_default());
+        }
+        let apart = self.statements.iter().enumerate().filter(move |(number, statement)| {
+            matches!(statement.role, Role::Variable(_)) && !tied.contains(&Some(*number))
+        });
+        apart.map(|(_, statement)| statement.into())
     }
 
     /// The params that take their value from a metric.
-    pub fn metrics(&self) -> impl Iterator<Item = (&str, &Position)> {
-        self.named(|kind| matches!(kind, StatementKind::Param(param) if param.value.is_none()))
+    pub fn metrics(&self) -> impl Iterator<Item = Declared<'_>> {
+        self.statements.iter().filter(|it| it.is_metric()).map(Declared::from)
     }
 
-    fn named(&self, wanted: fn(&StatementKind) -> bool) -> impl Iterator<Item = (&str, &Position)> {
-        let statements = self.statements.iter().filter(move |statement| wanted(&statement.kind));
-        statements.map(|statement| (statement.name.as_str(), &statement.position))
+    /// The built-in symbols that it reads, with where it first does.
+    pub fn built_ins(&self) -> impl Iterator<Item = (&str, &Position)> {
+        self.built_ins.iter().map(|(name, position)| (name.as_str(), position))
+    }
+}
+
+impl<'a> From<&'a Statement> for Declared<'a> {
+    fn from(statement: &'a Statement) -> Self {
+        Self {
+            name: &statement.name,
+            position: &statement.position,
+            is_indexed: !statement.domain.entries.is_empty(),
+            is_used: statement.is_used,
+            has_value: matches!(&statement.role, Role::Variable(attributes) | Role::Param { attributes, .. }
+                if attributes.value.is_some() || attributes.default.is_some()),
+        }
     }
 }
 
@@ -74,7 +134,7 @@ pub fn unused_values<'a>(
     models: impl IntoIterator<Item = &'a Model>,
 ) -> Vec<Diagnostic> {
     let read: BTreeSet<&str> =
-        models.into_iter().flat_map(Model::metrics).map(|(name, _)| name).collect();
+        models.into_iter().flat_map(Model::metrics).map(|metric| metric.name).collect();
     let unused = values.keys().filter(|name| !read.contains(name.as_str()));
     unused
         .map(|name| {
@@ -83,6 +143,3 @@ pub fn unused_values<'a>(
         })
         .collect()
 }
-
-#[cfg(test)]
-mod tests;

@@ -109,6 +109,9 @@ pub struct Plan {
     /// Show what would happen without this zone; repeatable
     #[arg(long, value_name = "ZONE")]
     pub without_zone: Vec<String>,
+    /// List what one objective costs in another [default: each model's first two]
+    #[arg(long, value_name = "FIRST,SECOND", require_equals = true, value_parser = two_names)]
+    pub trade_offs: Option<Option<[String; 2]>>,
     #[command(flatten)]
     pub source: PlanSource,
 }
@@ -160,6 +163,12 @@ pub struct Solve {
     /// An AMPL file
     #[arg(value_parser = existing_path)]
     pub model: PathBuf,
+    /// A data file, which replaces the model's own data section
+    #[arg(value_parser = existing_path)]
+    pub data: Option<PathBuf>,
+    /// Write the model to this file in the LP format, instead of solving it
+    #[arg(long, value_name = "FILE.lp")]
+    pub write: Option<PathBuf>,
     /// The value of a param that the model leaves open; repeatable
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = assignment)]
     pub values: Vec<(MetricName, f64)>,
@@ -308,6 +317,17 @@ fn positive_duration(text: &str) -> Result<Duration, &'static str> {
         .ok()
         .filter(|duration| range.contains(duration))
         .ok_or("write a time such as 30s or 5m")
+}
+
+/// A comma within subscripts is part of a name.
+fn two_names(text: &str) -> Result<[String; 2], String> {
+    let is_outside =
+        |(offset, _): &(usize, &str)| text[..*offset].matches(['[', ']']).count().is_multiple_of(2);
+    let (offset, _) = text
+        .match_indices(',')
+        .find(is_outside)
+        .ok_or("name two objectives, like `cost,throughput`")?;
+    Ok([&text[..offset], &text[offset + 1..]].map(|name| name.trim().to_owned()))
 }
 
 fn assignment(text: &str) -> Result<(MetricName, f64), &'static str> {

@@ -1,22 +1,21 @@
 //! The commands that read a working tree and write nothing.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::args::{Check, Diff, Render, Solve};
+use super::args::{Check, Diff, Render};
 use super::output::Output;
 use super::planning::connect;
 use super::{Success, text};
-use crate::ampl::{MetricValues, Model, unused_values};
+use crate::ampl::MetricValues;
 use crate::cluster::Cluster;
-use crate::diagnostic::{Diagnostic, Redactor, count, has_errors};
+use crate::diagnostic::{Diagnostic, Redactor, count};
 use crate::git::worktree;
 use crate::reconcile::{DryRun, Outlook, dry_run};
 use crate::render::{self, Application, Revision, Scopes};
-use crate::repo::{self, Repository, TextFile, to_yaml};
+use crate::repo::{self, Repository, to_yaml};
 
 pub fn check(args: &Check, output: &Output) -> Result<Success> {
     let revision = render_for(load(&args.path)?, None);
@@ -76,55 +75,6 @@ pub async fn diff(args: &Diff, output: &Output) -> Result<Success> {
         })?;
     output.note(format_args!("Changes: {}", text::changes(&plan.changes)));
     Ok(plan.is_success())
-}
-
-pub fn solve(args: &Solve, output: &Output) -> Result<Success> {
-    let values: MetricValues = args.values.iter().cloned().collect();
-    let mut problems = Vec::new();
-    ensure!(!args.model.is_dir(), "{} is a folder; name one model", args.model.display());
-    let files = worktree::read(&args.model)?.files;
-    let files: Vec<TextFile> = files
-        .iter()
-        .filter_map(|(path, bytes)| {
-            TextFile::decode(path, bytes).map_err(|problem| problems.push(problem)).ok()
-        })
-        .collect();
-    let model = Model::parse(&files, &mut problems);
-    let instance = model.instantiate(&values, &mut problems);
-    problems.extend(unused_values(&values, [&model]));
-    for (name, position) in model
-        .metrics()
-        .filter(|(name, _)| instance.missing.iter().any(|missing| missing.as_str() == *name))
-    {
-        problems.push(
-            Diagnostic::error(format!("`{name}` has no value"))
-                .at(position)
-                .hint(format!("pass `--set {name}=VALUE`")),
-        );
-    }
-    output.problems(&problems);
-    if has_errors(&problems) {
-        return Ok(false);
-    }
-    let solution = instance.program().solve(&instance.goals());
-    let variables: BTreeMap<_, _> = instance.variable_values(&solution.values).collect();
-    let objectives: BTreeMap<_, _> =
-        instance.objective_values(&solution.values).filter(|_| solution.is_found()).collect();
-    let status = json!(solution.status);
-    output.result(
-        &json!({"status": status, "objectives": objectives, "variables": variables}),
-        || {
-            let rows = variables
-                .iter()
-                .chain(&objectives)
-                .map(|(name, value)| [name.clone(), value.to_string()]);
-            text::paragraphs([
-                text::table(["NAME", "VALUE"], rows),
-                format!("Status: {}\n", status.as_str().unwrap_or_default()),
-            ])
-        },
-    )?;
-    Ok(solution.is_found())
 }
 
 pub(super) fn load(path: &Path) -> Result<Repository> {

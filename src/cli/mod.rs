@@ -7,6 +7,7 @@ mod operate;
 mod output;
 mod planning;
 mod progress;
+mod solve;
 mod text;
 
 use std::process::ExitCode;
@@ -46,7 +47,7 @@ fn execute(command: Command, output: &Output) -> Result<Success> {
         Command::Explain(args) => block_on(planning::explain(args, output)),
         Command::Snapshot(args) => block_on(planning::snapshot(&args, output)),
         Command::Diff(args) => block_on(inspect::diff(&args, output)),
-        Command::Solve(args) => inspect::solve(&args, output),
+        Command::Solve(args) => solve::solve(&args, output),
         Command::Run(args) => block_on(operate::run(*args, output)),
         Command::Status(args) => operate::status(args, output),
         Command::Confirm(args) => block_on(operate::confirm(&args, output)),

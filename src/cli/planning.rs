@@ -12,11 +12,12 @@ use super::{Success, text};
 use crate::cluster::Cluster;
 use crate::diagnostic::{count, has_errors};
 use crate::git::worktree;
-use crate::reconcile::{self, Outlook, WhatIf};
+use crate::reconcile::{self, Comparison, Outlook, WhatIf};
 use crate::repo::{Repository, snapshot_text};
 
 pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
     let what_if = WhatIf { nodes: args.without_node, zones: args.without_zone };
+    let comparison = args.trade_offs.map(Comparison);
     let progress = Progress::start();
     let report_step = |step: &str| progress.report(step);
     let (repository, cluster) = open(&args.source).await?;
@@ -24,14 +25,17 @@ pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
         (render_for(repository, cluster.as_ref()), args.source.metrics.values());
     let report = match &cluster {
         // Only dry runs can say which objects would change.
-        Some(cluster) if !revision.applications.is_empty() && what_if.is_empty() => {
+        Some(cluster)
+            if !revision.applications.is_empty() && what_if.is_empty() && comparison.is_none() =>
+        {
             reconcile::dry_run(cluster, &revision, &metrics, &report_step).await?.plan
         }
         Some(cluster) => {
             Outlook::new(revision, Some(cluster.observe().await?), metrics, &report_step)
-                .plan(&what_if)?
+                .plan(&what_if, comparison.as_ref())?
         }
-        None => Outlook::new(revision, None, metrics, &report_step).plan(&what_if)?,
+        None => Outlook::new(revision, None, metrics, &report_step)
+            .plan(&what_if, comparison.as_ref())?,
     };
     drop(progress);
     output.problems(report.all_problems());

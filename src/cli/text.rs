@@ -6,7 +6,7 @@ use comfy_table::{Table, presets};
 
 use crate::diagnostic::{count, printable, quoted_list};
 use crate::fleet::{Price, RevisionId};
-use crate::plan::{Action, Change, Explanation};
+use crate::plan::{Action, Change, Explanation, TradeOffs};
 use crate::reconcile::{PlanReport, PlanState, StatusReport, describe_nodes};
 use crate::solver::Status;
 
@@ -46,9 +46,39 @@ pub fn plan(report: &PlanReport) -> String {
     paragraphs([
         table(["APPLICATION", "COMPONENT", "REPLICAS", "NODES"], placed.chain(held)),
         table(["APPLICATION", "MODEL", "VALUE"], decided),
+        model_notes(report),
+        paragraphs(report.trade_offs.iter().map(trade_offs)),
         table(["MOVE", "FROM", "TO"], moves),
         summary(report),
     ])
+}
+
+fn model_notes(report: &PlanReport) -> String {
+    let notes = report.applications.iter().flat_map(|application| {
+        let name = &application.name;
+        let resized =
+            application.reason.iter().map(move |reason| format!("{name} is resized: {reason}"));
+        resized.chain(application.limited_by_room.then(|| {
+            format!("{name} has the best size that fits; with more room its model would do better")
+        }))
+    });
+    notes.map(|note| printable(&note) + "\n").collect()
+}
+
+fn trade_offs(TradeOffs { application, between, points, is_complete }: &TradeOffs) -> String {
+    let variables = points.first().into_iter().flat_map(|point| point.variables.keys());
+    let rows = points.iter().map(|point| {
+        let objectives = between.iter().filter_map(|name| point.objectives.get(name));
+        objectives.chain(point.variables.values()).map(ToString::to_string).collect::<Vec<_>>()
+    });
+    let [first, second] = between;
+    let which = if *is_complete { "Trade-offs" } else { "Some trade-offs" };
+    let heading = printable(&format!("{which} of {application} between `{first}` and `{second}`:"));
+    let table = table(between.iter().chain(variables).map(String::as_str), rows);
+    format!(
+        "{heading}\n{}",
+        if points.is_empty() { "none, as its model has no answer\n" } else { &table }
+    )
 }
 
 fn summary(report: &PlanReport) -> String {
@@ -115,6 +145,7 @@ pub fn explanation(found: &Explanation) -> String {
         lines.extend((!items.is_empty()).then(|| heading.to_owned()).into_iter().chain(items));
     };
     list("Size:", &mut found.size.iter().cloned());
+    list("Constraints that bind:", &mut found.binding.iter().cloned());
     list("Nodes:", &mut found.nodes.iter().map(|(node, pods)| format!("{pods} on {node}")));
     list(
         "Ruled out:",
@@ -180,15 +211,15 @@ pub fn status(report: &StatusReport) -> String {
 }
 
 /// Nothing at all if there are no rows.
-pub fn table<const COLUMNS: usize>(
-    header: [&str; COLUMNS],
-    rows: impl Iterator<Item = [String; COLUMNS]>,
+pub fn table<'a>(
+    header: impl IntoIterator<Item = &'a str>,
+    rows: impl Iterator<Item = impl IntoIterator<Item = String>>,
 ) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
-        .set_header(header)
-        .add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
+        .set_header(header.into_iter().map(printable))
+        .add_rows(rows.map(|row| row.into_iter().map(|cell| printable(&cell))));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     if table.is_empty() { String::new() } else { table.trim_fmt() + "\n" }
 }

@@ -1,5 +1,7 @@
 //! Nodes, as far as planning reads them.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -7,6 +9,9 @@ use super::{Labels, NodeName, Object, Price, PriceTable, Resources, Watts};
 
 pub(super) const PRICE_ANNOTATION: &str = "stowage.dev/hourly-price";
 pub(super) const WATTS_ANNOTATION: &str = "stowage.dev/watts";
+/// Such as `zone-b=12,edge-gate=3`: milliseconds to nodes, zones or regions.
+pub const LATENCY_ANNOTATION: &str = "stowage.dev/latency-ms";
+pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
 pub const TIER_LABEL: &str = "stowage.dev/tier";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
@@ -25,6 +30,8 @@ pub struct Node {
     /// Unknown is not free.
     pub price: Option<Price>,
     pub watts: Option<Watts>,
+    /// In milliseconds, by the name of a node, a zone or a region.
+    pub latencies: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -63,6 +70,7 @@ impl Node {
             ready: node.condition("Ready").is_none() || node.condition_holds("Ready"),
             price: None,
             watts: None,
+            latencies: BTreeMap::new(),
         })
     }
 
@@ -89,6 +97,16 @@ impl Node {
             .copied();
         self.price = amount(node, PRICE_ANNOTATION, "a price such as `0.35`")?.or(listed);
         self.watts = amount(node, WATTS_ANNOTATION, "a power such as `120`")?;
+        let latency = |entry: &str| {
+            let (place, milliseconds) = entry.split_once('=')?;
+            let milliseconds =
+                milliseconds.trim().parse().ok().filter(|it| (0.0..1e9).contains(it))?;
+            Some((place.trim().to_owned(), milliseconds))
+        };
+        let entries =
+            node.annotation(LATENCY_ANNOTATION).into_iter().flat_map(|text| text.split(','));
+        self.latencies = (entries.map(latency).collect::<Option<_>>())
+            .ok_or(format!("`{LATENCY_ANNOTATION}` is not written like `zone-b=12,edge-gate=3`"))?;
         Ok(())
     }
 }

@@ -18,6 +18,7 @@ pub use changes::{Action, Change, changes_from_snapshot};
 pub use check::{CheckedPlan, Violation, check};
 pub use explain::{Explanation, explain};
 pub use input::{Mode, Past, PlanInput, Promise};
+pub use size::{TradeOff, TradeOffs, trade_offs};
 
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, AppName, ComponentName, NodeName, Price, Watts, Workload};
@@ -36,6 +37,16 @@ pub struct ApplicationPlan {
     pub refusal: Option<Refusal>,
     pub variables: BTreeMap<String, Number>,
     pub objectives: BTreeMap<String, Number>,
+    /// The single numbers that its model read.
+    pub params: BTreeMap<String, Number>,
+    /// Why its model chose another size than the one that runs, if it did.
+    pub reason: Option<String>,
+    /// Whether its model would choose better with more room.
+    pub is_cramped: bool,
+    /// Whether a better size may exist that the search did not reach.
+    pub is_unproven: bool,
+    /// Of the workloads whose nodes its model decides.
+    pub shares: BTreeMap<Address, Shares>,
     pub problems: Vec<Diagnostic>,
     /// The objects to apply, with their sizes set.
     pub components: Vec<Component>,
@@ -51,12 +62,17 @@ pub enum Refusal {
     },
 }
 
+/// How many pods each node is to have.
+pub type Shares = BTreeMap<NodeName, u32>;
+
 /// Where the pods of one workload go.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     pub component: ComponentName,
     pub address: Address,
     pub workload: Workload,
+    /// No pod goes to a node beyond these. Pods that cannot move yet may stay on others.
+    pub shares: Option<Shares>,
     pub pods: Vec<PlacedPod>,
     /// Replicas without room. Only a change that asks for nothing more may have any, or one in a
     /// cluster that adds nodes for them.
@@ -101,12 +117,7 @@ pub struct Cost {
 }
 
 pub fn plan(input: &PlanInput) -> Plan {
-    let autoscaled = size::autoscaled_workloads(input);
-    let sized = input
-        .applications
-        .iter()
-        .map(|application| (application.name.clone(), size::size(application, input, &autoscaled)));
-    let mut applications = sized.collect();
+    let mut applications = size::size(input);
     let cost = place::place(input, &mut applications);
     Plan { applications, cost }
 }
@@ -159,6 +170,11 @@ impl Origin {
 impl Placement {
     pub fn replicas(&self) -> u32 {
         self.pods.len() as u32 + self.pending
+    }
+
+    /// Whether the Application or its model says how many pods each node takes.
+    pub fn has_chosen_nodes(&self) -> bool {
+        self.shares.is_some() || self.workload.quota.is_some()
     }
 
     pub fn nodes(&self) -> BTreeMap<NodeName, u32> {

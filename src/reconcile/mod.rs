@@ -12,6 +12,7 @@ mod dry_run;
 mod expiry;
 mod live;
 mod markdown;
+mod message;
 mod moves;
 mod offline;
 mod pass;
@@ -26,7 +27,7 @@ mod verdicts;
 
 pub use diff::ObjectDiff;
 pub use dry_run::{DryRun, dry_run};
-pub use offline::{Outlook, WhatIf};
+pub use offline::{Comparison, Outlook, WhatIf};
 pub use pass::{Reconciler, Settings};
 pub use plan_report::{PlanReport, PlanState, describe_nodes};
 pub use publish::{Publisher, status_branch};

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail, ensure};
+use itertools::Itertools;
 
 use super::decide::{Decision, World, decide};
 use super::roster::Roster;
@@ -14,7 +15,9 @@ use crate::diagnostic::{Diagnostic, Position, Redactor, did_you_mean, fold};
 use crate::fleet::{
     Address, ClusterName, Fleet, Node, Object, ObjectKey, Pod, Snapshot, ZONE_LABEL,
 };
-use crate::plan::{self, Explanation, Mode, Past, PlanInput, changes_from_snapshot};
+use crate::plan::{
+    self, Explanation, Mode, Past, Plan, PlanInput, TradeOffs, changes_from_snapshot,
+};
 use crate::render::Revision;
 
 /// Nodes and zones to plan without.
@@ -29,6 +32,9 @@ impl WhatIf {
         self.nodes.is_empty() && self.zones.is_empty()
     }
 }
+
+/// The objectives to weigh against each other. Without names, each model's first two.
+pub struct Comparison(pub Option<[String; 2]>);
 
 /// A revision, and the clusters to plan it onto.
 pub struct Outlook<'a> {
@@ -90,13 +96,15 @@ impl<'a> Outlook<'a> {
             .collect();
         let verdicts =
             Verdicts::default().judge(&self.revision.policies, &manifests, &self.redactor());
-        own.flat_map(|application| application.problems.clone())
-            .chain(verdicts.into_iter().flatten())
-            .chain(self.problems)
-            .collect()
+        own.flat_map(|application| {
+            [application.problems.clone(), application.unsupplied_params()].concat()
+        })
+        .chain(verdicts.into_iter().flatten())
+        .chain(self.problems)
+        .collect()
     }
 
-    pub fn plan(mut self, what_if: &WhatIf) -> Result<PlanReport> {
+    pub fn plan(mut self, what_if: &WhatIf, comparison: Option<&Comparison>) -> Result<PlanReport> {
         let current = self.fleet.values().map(Snapshot::hourly_cost).sum();
         let is_hypothetical = !what_if.is_empty();
         let displaced = self.remove(what_if)?;
@@ -108,6 +116,9 @@ impl<'a> Outlook<'a> {
             &self.problems,
             changes_from_snapshot(&decision.plan, &self.fleet),
         );
+        if let Some(comparison) = comparison {
+            report.trade_offs = self.trade_offs(&decision.plan, comparison)?;
+        }
         if self.is_survey {
             report.changes.clear();
             let repacked = self.decide(Mode::Repack)?;
@@ -162,23 +173,54 @@ impl<'a> Outlook<'a> {
         }
         let (mut explanations, mut problems) = (Vec::new(), self.problems.clone());
         for (application, component) in named {
-            let input = PlanInput {
-                applications: applications()
-                    .filter(|other| plan.applications.contains_key(&other.name))
-                    .collect(),
-                keeping_size: BTreeSet::new(),
-                fleet: &self.fleet,
-                metrics: &self.metrics,
-                settings: &self.revision.config.placement,
-                leaving: &BTreeMap::new(),
-                past: &Past::default(),
-                mode: Mode::Move,
-                report: self.report,
-            };
-            explanations.extend(plan::explain(&input, &plan, application, component));
+            explanations.extend(
+                self.with_input(&plan, |input| plan::explain(input, &plan, application, component)),
+            );
             problems.extend(problems_of(&application.name));
         }
         Ok((explanations, problems))
+    }
+
+    fn trade_offs(&self, plan: &Plan, Comparison(names): &Comparison) -> Result<Vec<TradeOffs>> {
+        (self.report)("weighing objectives");
+        let planned = self
+            .revision
+            .applications
+            .values()
+            .filter(|it| plan.applications.contains_key(&it.name));
+        let (found, others): (Vec<_>, Vec<_>) = self.with_input(plan, |input| {
+            planned
+                .map(|application| plan::trade_offs(input, plan, application, names.as_ref()))
+                .partition_result()
+        });
+        let known = || others.iter().flatten().map(String::as_str);
+        let unknown = names.iter().flatten().find(|name| !known().contains(&name.as_str()));
+        // What keeps a model from being solved has its own message.
+        let is_explained = plan.applications.values().any(|it| !it.problems.is_empty())
+            || !self.revision.is_complete();
+        match unknown {
+            _ if !found.is_empty() || is_explained => Ok(found),
+            Some(name) => bail!("there is no objective `{name}`; {}", did_you_mean(name, known())),
+            None => bail!("no model has two such objectives to weigh against each other"),
+        }
+    }
+
+    /// With the input that `plan` was made from.
+    fn with_input<T>(&self, plan: &Plan, use_it: impl FnOnce(&PlanInput) -> T) -> T {
+        let applications = self.revision.applications.values();
+        use_it(&PlanInput {
+            applications: applications
+                .filter(|it| plan.applications.contains_key(&it.name))
+                .collect(),
+            keeping_size: BTreeSet::new(),
+            fleet: &self.fleet,
+            metrics: &self.metrics,
+            settings: &self.revision.config.placement,
+            leaving: &BTreeMap::new(),
+            past: &Past::default(),
+            mode: Mode::Move,
+            report: self.report,
+        })
     }
 
     fn decide(&self, mode: Mode) -> Result<Decision<'_>> {

@@ -8,7 +8,7 @@ use super::decide::Decision;
 use super::roster::Hold;
 use crate::diagnostic::{Diagnostic, has_errors};
 use crate::fleet::{AppName, ClusterName, ComponentName, NodeName, Price, RevisionId, Watts};
-use crate::plan::{Change, Refusal};
+use crate::plan::{Change, Refusal, TradeOffs};
 use crate::solver::Status;
 
 #[derive(Clone, Debug, Serialize)]
@@ -35,6 +35,8 @@ pub struct PlanReport {
     pub placements: Vec<PlacementRow>,
     pub moves: Vec<MoveRow>,
     pub changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trade_offs: Vec<TradeOffs>,
     /// What belongs to no application.
     pub problems: Vec<Diagnostic>,
 }
@@ -45,6 +47,14 @@ pub struct PlannedApplication {
     pub state: PlanState,
     pub variables: BTreeMap<String, serde_json::Number>,
     pub objectives: BTreeMap<String, serde_json::Number>,
+    /// The single numbers that its model read, metrics among them.
+    pub params: BTreeMap<String, serde_json::Number>,
+    /// Why its model chose another size than the one that runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Whether its model would choose a better size if there were more room.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub limited_by_room: bool,
     pub problems: Vec<Diagnostic>,
 }
 
@@ -113,6 +123,9 @@ impl PlanReport {
                 },
                 variables: sized.map(|sized| sized.variables.clone()).unwrap_or_default(),
                 objectives: sized.map(|sized| sized.objectives.clone()).unwrap_or_default(),
+                params: sized.map(|sized| sized.params.clone()).unwrap_or_default(),
+                reason: sized.and_then(|sized| sized.reason.clone()),
+                limited_by_room: sized.is_some_and(|sized| sized.is_cramped),
                 problems: entry.problems.clone(),
             }
         });
@@ -142,6 +155,7 @@ impl PlanReport {
         } else if is_unplaced(false) || !is_whole && plan.accepted().next().is_none() {
             Status::Unknown
         } else if is_whole
+            && plan.accepted().all(|(_, application)| !application.is_unproven)
             && plan.cost.unpriced.is_empty()
             && plan.cost.objective == plan.cost.objective_bound
             && plan.placements().all(|(_, placement)| placement.pending == 0)
@@ -171,6 +185,7 @@ impl PlanReport {
             placements: placements.collect(),
             moves: moves.collect(),
             changes,
+            trade_offs: Vec::new(),
             problems: problems.to_vec(),
         }
     }

@@ -8,11 +8,12 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::draft::Draft;
+use super::message::commit_message;
 use super::status::FORMAT;
 use super::{PlanReport, StatusReport, markdown};
 use crate::ampl::MetricValues;
 use crate::diagnostic::Redactor;
-use crate::fleet::{AppName, ClusterName, InstanceName, Object, RevisionId, json};
+use crate::fleet::{AppName, ClusterName, InstanceName, Object, json};
 use crate::git::{Commit, SigningKey, Source};
 use crate::repo::{snapshot_text, to_yaml};
 
@@ -97,9 +98,15 @@ impl Record {
     }
 }
 
-/// `changes` is left out: the pass after a change has none, and is no news.
+/// `changes` and `reason` are left out: the pass after a change has none, and is no news. Nor is a
+/// metric that moves without changing the plan.
 fn substance(status: Value, mut plan: Value) -> [Value; 2] {
     json::remove(&mut plan, &["changes"]);
+    for application in
+        plan.get_mut("applications").and_then(Value::as_array_mut).into_iter().flatten()
+    {
+        ["params", "reason"].iter().for_each(|field| _ = json::remove(application, &[field]));
+    }
     [status, plan]
 }
 
@@ -132,8 +139,8 @@ impl Publisher {
             if tip.as_ref().map(|tip| self.is_current(tip, record)).transpose()? == Some(true) {
                 return Ok(());
             }
-            let revision = record.status.revision.as_ref().map_or("", RevisionId::short);
-            let message = format!("Status at {revision}: {}\n", record.status.summary());
+            let before = tip.as_ref().map(|tip| self.json(tip, PLAN_FILE)).unwrap_or_default();
+            let message = commit_message(&record.status, &record.plan, &before);
             let parent = tip.map(|tip| tip.id);
             let error = match self.source.commit(
                 &self.branch,
@@ -156,10 +163,15 @@ impl Publisher {
         }
     }
 
+    /// Null if it cannot be read.
+    fn json(&self, commit: &Commit, path: &str) -> Value {
+        serde_json::from_slice(&self.source.file(&commit.id, path).unwrap_or_default())
+            .unwrap_or_default()
+    }
+
     fn is_current(&self, tip: &Commit, record: &Record) -> Result<bool> {
         let file = |path: &str| self.source.file(&tip.id, path).unwrap_or_default();
-        let [status, plan] = [STATUS_FILE, PLAN_FILE]
-            .map(|path| serde_json::from_slice::<Value>(&file(path)).unwrap_or_default());
+        let [status, plan] = [STATUS_FILE, PLAN_FILE].map(|path| self.json(tip, path));
         let refuse = |by| Err(ForeignBranch { branch: self.branch.clone(), by }.into());
         if status["format"].as_u64() > Some(FORMAT.into()) {
             return refuse("a later version of Stowage");

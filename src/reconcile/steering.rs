@@ -130,7 +130,7 @@ pub fn steered<'a>(cluster: &Cluster, draft: &'a Draft) -> Result<Vec<&'a Placem
     let placements = draft.decision.plan.placements().map(|(_, placement)| placement);
     let worth_it: Vec<&Placement> = placements
         .filter(|placement| {
-            placement.workload.may_pin && (has_costs || placement.workload.quota.is_some())
+            placement.workload.may_pin && (has_costs || placement.has_chosen_nodes())
         })
         .collect();
     if worth_it.is_empty() && !has_costs {

@@ -1,109 +1,239 @@
-//! Connects a model's variables to what they set, by dotted names such as `api.replicas`.
+//! Connects a model's variables to what they set: by a marker, a name that spells a path, or a
+//! dotted name such as `api.replicas`.
 
 use std::collections::BTreeMap;
 
 use super::Component;
-use crate::ampl::Model;
+use super::field::{DIMENSIONS, Dimension, Field, Marker, WHAT_CAN_BE_SET, tier_named};
+use crate::ampl::{Declared, Model};
 use crate::diagnostic::{Diagnostic, Position, closest, did_you_mean, fold, has_errors};
-use crate::fleet::{ComponentName, Object, TIER_LABEL, pod_template_path};
+use crate::fleet::{ComponentName, Object, Quantity, TIER_LABEL, pod_template_path};
 use crate::oam::Tier;
-use crate::solver::VariableId;
-
-const DIMENSIONS: [(&str, Dimension); 4] = [
-    ("replicas", Dimension::Replicas),
-    ("cpu", Dimension::Cpu),
-    ("memory", Dimension::Memory),
-    ("gpu", Dimension::Gpu),
-];
+use crate::repo::Node;
 
 #[derive(Clone, Debug)]
 pub struct Sizing {
     pub model: Model,
     pub bindings: Vec<Binding>,
+    /// For each `….on` that the model reads, the workloads whose pods it counts.
+    pub counted: BTreeMap<String, Vec<Target>>,
 }
 
-/// A variable that sets one dimension of a component's workload.
+/// A workload, as a component and one of its manifests.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Target {
+    pub component: ComponentName,
+    pub manifest: usize,
+}
+
+/// A variable that sets one dimension of a workload.
 #[derive(Clone, Debug)]
 pub struct Binding {
-    pub variable: VariableId,
-    pub component: ComponentName,
-    /// Which of its manifests.
-    pub workload: usize,
+    pub variable: String,
+    pub position: Position,
+    pub target: Target,
     pub dimension: Dimension,
+    /// It sets the limit alone.
+    pub is_limit: bool,
+    /// What a marker allows.
+    pub range: Option<(f64, f64)>,
+    pub unit: Unit,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Dimension {
-    Replicas,
-    /// In cores.
-    Cpu,
-    /// In mebibytes.
-    Memory,
-    Gpu,
+#[derive(Clone, Copy, Debug)]
+pub enum Unit {
+    /// That of the dimension.
+    Usual,
+    /// Memory by a path, which NebulOuS counts in Gi where the numbers are small. With the amount
+    /// that the Application states, in Mi.
+    ByMagnitude(Option<f64>),
 }
 
-/// What a variable's name says.
-#[derive(Clone, Copy)]
-struct Target<'a> {
-    component: &'a str,
-    tier: Option<Tier>,
-    dimension: Dimension,
+struct Binder<'a> {
+    application: &'a Node,
+    /// In the Application's order. A component that has a mistake is declared all the same.
+    declared: Vec<&'a str>,
+    /// None if there is a mistake: a component may then lack the workload that it is meant to have.
+    rendered: &'a [Component],
 }
 
 pub fn bind(
     model: Model,
-    declared: &[&str],
+    markers: &[Marker],
+    application: &Node,
     components: &[Component],
     problems: &mut Vec<Diagnostic>,
 ) -> Sizing {
+    let declared = application.find(&["spec", "components"]).map_or(&[][..], Node::items);
+    let binder = Binder {
+        application,
+        declared: declared.iter().map(|it| it.text_at(&["name"]).unwrap_or_default()).collect(),
+        rendered: if has_errors(problems) { &[] } else { components },
+    };
     let mut bindings = Vec::new();
-    let mut bound: BTreeMap<(&str, usize, Dimension), &Position> = BTreeMap::new();
-    // A component with a mistake may lack the workload that it is meant to have.
-    let has_workloads = !has_errors(problems);
-    for (index, (name, position)) in model.variables().enumerate() {
-        let Some(target) = target(name, declared).unwrap_or_else(|problem| {
-            problems.push(problem.at(position));
-            None
-        }) else {
-            continue;
-        };
-        let component = ComponentName::new(target.component);
-        let rendered =
-            components.iter().find(|known| known.name == component).filter(|_| has_workloads);
-        let workloads = rendered.map_or(Ok(vec![0]), |rendered| workloads(name, target, rendered));
-        for workload in
-            workloads.map_err(|problem| problems.push(problem.at(position))).unwrap_or_default()
-        {
-            if let Some(first) = bound
-                .insert((target.component, workload, target.dimension), position)
-                .filter(|_| has_workloads)
-            {
-                let problem =
-                    Diagnostic::error(format!("`{name}` sets what another variable sets"));
-                problems.push(problem.at(position).hint(format!("the other is at {first}")));
+    let mut warned = Vec::new();
+    for variable in model.variables() {
+        match binder.bindings(variable, markers) {
+            Ok(found) => bindings.extend(found),
+            Err(problem) => {
+                warned.push(variable.name);
+                problems.push(problem.at(variable.position));
             }
-            bindings.push(Binding {
-                variable: VariableId(index),
-                component: component.clone(),
-                workload,
-                dimension: target.dimension,
-            });
         }
     }
-    if let Some((_, position)) =
-        model.variables().next().filter(|_| bindings.is_empty() && !has_errors(problems))
-    {
-        let warning = Diagnostic::warning("no variable of this model sets anything");
-        problems
-            .push(warning.at(position).hint("name one after a component, such as `api.replicas`"));
+    let mut taken = BTreeMap::new();
+    for Binding { variable, position, target, dimension, is_limit, .. } in &bindings {
+        if let Some(first) = taken.insert((target, dimension, is_limit), position) {
+            let problem =
+                Diagnostic::error(format!("`{variable}` sets what another variable sets"));
+            problems.push(problem.at(position).hint(format!("the other is at {first}")));
+        }
     }
-    Sizing { model, bindings }
+    let mut counted = BTreeMap::new();
+    for (name, position) in model.built_ins() {
+        let Some(owner) = name.strip_suffix(".on") else { continue };
+        match binder.counted(name, owner) {
+            Ok(targets) => _ = counted.insert(owner.to_owned(), targets),
+            Err(problem) => problems.push(problem.at(position)),
+        }
+    }
+    if !has_errors(problems) {
+        let idle = model.variables_apart_from(bindings.iter().map(|it| it.variable.as_str()));
+        problems.extend(idle.filter(|it| !warned.contains(&it.name)).map(|variable| {
+            Diagnostic::warning(format!("`{}` is bound to nothing", variable.name)).at(variable.position).hint(
+                "name it after a component, such as `api.replicas`, or tie it to such a variable in a constraint",
+            )
+        }));
+    }
+    Sizing { model, bindings, counted }
+}
+
+impl Binder<'_> {
+    /// None for a variable that only the model itself uses.
+    fn bindings(&self, variable: Declared, markers: &[Marker]) -> Result<Vec<Binding>, Diagnostic> {
+        let name = variable.name;
+        let marked = markers.iter().filter(|marker| marker.variable == name);
+        let mut fields: Vec<_> =
+            marked.map(|marker| (marker.field, marker.range, Unit::Usual)).collect();
+        if fields.is_empty() && name.starts_with("spec_components_") {
+            fields.push(self.spelt(name).map(|(field, unit)| (field, None, unit))?);
+        } else if fields.is_empty() {
+            fields.extend(self.dotted(name)?.map(|field| (field, None, Unit::Usual)));
+        }
+        if variable.is_indexed && !fields.is_empty() {
+            let problem =
+                Diagnostic::error(format!("`{name}` has subscripts, but sets a single number"));
+            return Err(
+                problem.hint("for the replicas on each node, read `….on[n]`, which is built in")
+            );
+        }
+        let mut bindings = Vec::new();
+        for (field @ Field { dimension, is_limit, .. }, range, unit) in fields {
+            bindings.extend(self.targets(name, field)?.into_iter().map(|target| {
+                let (variable, position) = (name.to_owned(), variable.position.clone());
+                Binding { variable, position, target, dimension, is_limit, range, unit }
+            }));
+        }
+        Ok(bindings)
+    }
+
+    fn counted(&self, name: &str, owner: &str) -> Result<Vec<Target>, Diagnostic> {
+        let (owner, tier) = split_tier(owner);
+        let component =
+            self.component(name, owner)?.ok_or_else(|| self.no_component(name, owner))?;
+        // Like a size, and unlike a count, it may stand for both tiers.
+        self.targets(name, Field { component, tier, dimension: Dimension::Cpu, is_limit: false })
+    }
+
+    fn targets(&self, name: &str, field: Field) -> Result<Vec<Target>, Diagnostic> {
+        let declared = self.declared.get(field.component).copied();
+        let Some(component) = self.rendered.iter().find(|it| Some(it.name.as_str()) == declared)
+        else {
+            return Ok(Vec::new());
+        };
+        let target = |manifest| Target { component: component.name.clone(), manifest };
+        Ok(workloads(name, field, component)?.into_iter().map(target).collect())
+    }
+
+    fn spelt(&self, name: &str) -> Result<(Field, Unit), Diagnostic> {
+        let path: Vec<&str> = name.split('_').collect();
+        let field = Field::at(self.application, &path).ok_or_else(|| {
+            let problem = format!(
+                "`{name}` spells the path /{}, where there is nothing to set",
+                path.join("/")
+            );
+            Diagnostic::error(problem)
+                .hint(format!("components and traits count from 0, and {WHAT_CAN_BE_SET}"))
+        })?;
+        let written = path.iter().try_fold(self.application, |node, step| {
+            node.get(step).or_else(|| node.items().get(step.parse::<usize>().ok()?))
+        });
+        let stated = written.and_then(|node| Quantity::from_json(&node.to_json()).ok());
+        let is_memory = field.dimension == Dimension::Memory;
+        Ok((
+            field,
+            if is_memory {
+                Unit::ByMagnitude(stated.map(Quantity::mebibytes))
+            } else {
+                Unit::Usual
+            },
+        ))
+    }
+
+    fn dotted(&self, name: &str) -> Result<Option<Field>, Diagnostic> {
+        let Some((whole_owner, last)) = name.rsplit_once('.') else { return Ok(None) };
+        let (owner, tier) = split_tier(whole_owner);
+        let dimension = Dimension::named(if tier.is_some() && fold(last) == "count" {
+            "replicas"
+        } else {
+            last
+        });
+        match (self.component(name, owner), dimension) {
+            (component, Some(dimension)) => {
+                let component = component?.ok_or_else(|| self.no_component(name, owner))?;
+                Ok(Some(Field { component, tier, dimension, is_limit: false }))
+            }
+            (Ok(None), None) => Ok(None),
+            (_, None) => {
+                let message = format!("`{name}` sets nothing");
+                Err(match closest(last, DIMENSIONS.map(|(known, _)| known)) {
+                    Some(known) => Diagnostic::error(message)
+                        .hint(format!("did you mean `{whole_owner}.{known}`?")),
+                    None => Diagnostic::warning(message).hint(WHAT_CAN_BE_SET),
+                })
+            }
+        }
+    }
+
+    fn component(&self, name: &str, owner: &str) -> Result<Option<usize>, Diagnostic> {
+        let matching: Vec<usize> = (0..self.declared.len())
+            .filter(|index| fold(self.declared[*index]) == fold(owner))
+            .collect();
+        let exact = matching.iter().find(|index| self.declared[**index].replace('-', "_") == owner);
+        match (matching.as_slice(), exact) {
+            ([], _) => Ok(None),
+            ([component], _) | (_, Some(component)) => Ok(Some(*component)),
+            _ => Err(Diagnostic::error(format!("`{name}` fits several components"))
+                .hint("spell the name exactly, with `_` for `-`")),
+        }
+    }
+
+    fn no_component(&self, name: &str, owner: &str) -> Diagnostic {
+        Diagnostic::error(format!("`{name}` names no component"))
+            .hint(did_you_mean(owner, self.declared.iter().copied()))
+    }
+}
+
+fn split_tier(owner: &str) -> (&str, Option<Tier>) {
+    let split =
+        owner.rsplit_once('.').and_then(|(owner, tier)| Some((owner, Some(tier_named(tier)?))));
+    split.unwrap_or((owner, None))
 }
 
 /// Which of the component's manifests the variable sets.
 fn workloads(
     variable: &str,
-    Target { tier, dimension, .. }: Target,
+    Field { tier, dimension, .. }: Field,
     component: &Component,
 ) -> Result<Vec<usize>, Diagnostic> {
     let of_tier = |tier: Tier| {
@@ -154,51 +284,5 @@ fn workloads(
             ),
             "a variable sets the first object of its component".into(),
         ),
-    }
-}
-
-/// `None` for a variable that only the model itself uses.
-fn target<'a>(variable: &str, components: &[&'a str]) -> Result<Option<Target<'a>>, Diagnostic> {
-    if variable.starts_with("spec_components_") {
-        let problem = Diagnostic::error(format!(
-            "variables that spell a path, like `{variable}`, are not supported yet"
-        ));
-        return Err(problem.hint("name it after a component, such as `api.replicas`"));
-    }
-    let Some((whole_owner, field)) = variable.rsplit_once('.') else { return Ok(None) };
-    let tier_named = |name: &str| {
-        Tier::ALL
-            .into_iter()
-            .find(|tier| [fold(tier.name()), fold(&tier.workers())].contains(&fold(name)))
-    };
-    let (owner, tier) = whole_owner
-        .rsplit_once('.')
-        .and_then(|(owner, tier)| Some((owner, Some(tier_named(tier)?))))
-        .unwrap_or((whole_owner, None));
-    let matching: Vec<&str> =
-        components.iter().copied().filter(|name| fold(name) == fold(owner)).collect();
-    let exact = matching.iter().find(|name| name.replace('-', "_") == owner);
-    let field = if tier.is_some() && fold(field) == "count" { "replicas" } else { field };
-    let dimension =
-        DIMENSIONS.iter().find(|(name, _)| *name == fold(field)).map(|(_, dimension)| *dimension);
-    match (matching.as_slice(), exact, dimension) {
-        ([component], _, Some(dimension)) | (_, Some(component), Some(dimension)) => {
-            Ok(Some(Target { component, tier, dimension }))
-        }
-        ([], _, Some(_)) => Err(Diagnostic::error(format!("`{variable}` names no component"))
-            .hint(did_you_mean(owner, components.iter().copied()))),
-        (_, _, Some(_)) => Err(Diagnostic::error(format!("`{variable}` fits several components"))
-            .hint("spell the name exactly, with `_` for `-`")),
-        ([], _, None) => Ok(None),
-        (_, _, None) => {
-            let message = format!("`{variable}` sets nothing");
-            Err(match closest(field, DIMENSIONS.map(|(name, _)| name)) {
-                Some(name) => {
-                    Diagnostic::error(message).hint(format!("did you mean `{whole_owner}.{name}`?"))
-                }
-                None => Diagnostic::warning(message)
-                    .hint("a component has `replicas`, `cpu`, `memory` and `gpu`"),
-            })
-        }
     }
 }

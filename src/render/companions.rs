@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::field::Marker;
 use super::{Application, binding};
-use crate::ampl::Model;
+use crate::ampl::{Declared, MetricValues, Model, Sources};
 use crate::diagnostic::{Diagnostic, Position, closest, did_you_mean};
 use crate::metric::MetricModel;
 use crate::oam::{METRICS_ANNOTATION, MODEL_ANNOTATION};
@@ -42,7 +43,7 @@ impl<'a> Companions<'a> {
         }
     }
 
-    pub fn attach(&mut self, document: &Node, application: &mut Application) {
+    pub fn attach(&mut self, document: &Node, markers: &[Marker], application: &mut Application) {
         let problems = &mut application.problems;
         let documents = self.metric_models.claim(document, problems);
         let files = self.models.claim(document, problems);
@@ -71,13 +72,20 @@ impl<'a> Companions<'a> {
                 );
             }
         }
-        if !files.is_empty() {
-            let model = parse_model(files, problems);
+        if let Some(marker) = markers.first().filter(|_| files.is_empty()) {
+            let warning =
+                Diagnostic::warning("there is no model to decide what this marker stands for");
+            problems.push(
+                warning.at(&marker.position).hint("put an `.ampl` file beside the Application"),
+            );
+        }
+        if !files.is_empty() || !markers.is_empty() {
+            let model = parse_model(files, markers, problems);
             problems.extend(
                 application.metrics.iter().flat_map(|metrics| undefined_metrics(&model, metrics)),
             );
             application.sizing =
-                Some(binding::bind(model, &declared, &application.components, problems));
+                Some(binding::bind(model, markers, document, &application.components, problems));
         }
     }
 
@@ -95,18 +103,28 @@ impl<'a> Companions<'a> {
 
 /// Reports what can be said of them without their Application.
 pub fn check_alone(models: &[ModelFile], metric_models: &[Node], problems: &mut Vec<Diagnostic>) {
-    parse_model(models.iter().collect(), problems);
+    parse_model(models.iter().collect(), &[], problems);
     MetricModel::read(metric_models, problems);
 }
 
-fn parse_model(files: Vec<&ModelFile>, problems: &mut Vec<Diagnostic>) -> Model {
+/// Reports every mistake that depends on neither a metric nor the fleet.
+fn parse_model(
+    files: Vec<&ModelFile>,
+    markers: &[Marker],
+    problems: &mut Vec<Diagnostic>,
+) -> Model {
     problems.extend(files.iter().filter_map(|file| file.text.clone().err()));
-    Model::parse(files.iter().filter_map(|file| file.text.as_ref().ok()), problems)
+    let texts = files.iter().filter_map(|file| file.text.as_ref().ok());
+    let (data, models) = texts.partition(|file| extension(&file.path) == "dat");
+    let variables = markers.iter().map(|it| (it.variable.as_str(), &it.position)).collect();
+    let model = Model::parse(&Sources { models, data, variables }, problems);
+    model.instantiate(&MetricValues::new(), None, problems);
+    model
 }
 
 fn undefined_metrics(model: &Model, metrics: &MetricModel) -> Vec<Diagnostic> {
     let defined: BTreeSet<&str> = metrics.metrics.keys().map(|name| name.as_str()).collect();
-    let warn = |(name, position): (&str, &Position)| {
+    let warn = |Declared { name, position, .. }| {
         let warning =
             Diagnostic::warning(format!("the metric model does not define `{name}`")).at(position);
         warning.hint(
@@ -116,7 +134,11 @@ fn undefined_metrics(model: &Model, metrics: &MetricModel) -> Vec<Diagnostic> {
                 }),
         )
     };
-    model.metrics().filter(|(name, _)| !defined.contains(name)).map(warn).collect()
+    model
+        .metrics()
+        .filter(|param| param.is_used && !defined.contains(param.name))
+        .map(warn)
+        .collect()
 }
 
 struct Candidate<'a, T> {

@@ -5,16 +5,18 @@
 mod binding;
 mod companions;
 mod conflicts;
+mod field;
 mod scopes;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub use binding::{Binding, Dimension, Sizing};
+pub use binding::{Binding, Sizing, Target, Unit};
+pub use field::Dimension;
 pub use scopes::Scopes;
 
 use self::companions::Companions;
-use crate::ampl::{MetricValues, unused_values};
+use crate::ampl::{Declared, MetricValues, unused_values};
 use crate::diagnostic::{Diagnostic, Position, has_errors};
 use crate::fleet::{
     Address, Admission, AppName, ClusterName, ComponentName, Object, RevisionId, Workload,
@@ -134,6 +136,18 @@ impl Application {
         }
     }
 
+    /// The params that only `--metric` could give a value, as there is no metric model.
+    pub fn unsupplied_params(&self) -> Vec<Diagnostic> {
+        let sizing = self.sizing.as_ref().filter(|_| self.metrics.is_none());
+        let params = sizing.into_iter().flat_map(|sizing| sizing.model.metrics());
+        let warn = |param: Declared| {
+            Diagnostic::warning(format!("no metric supplies `{}`", param.name))
+                .at(param.position)
+                .hint("define it in a metric model beside the Application, or give it a value here")
+        };
+        params.filter(|param| param.is_used && !param.has_value).map(warn).collect()
+    }
+
     pub fn is_valid(&self) -> bool {
         !has_errors(&self.problems)
     }
@@ -167,7 +181,7 @@ impl Application {
 
 pub fn render(id: Option<RevisionId>, repository: Repository, known: &Scopes) -> Revision {
     let Repository {
-        applications: documents,
+        applications: mut documents,
         folders,
         metric_models,
         models,
@@ -175,9 +189,11 @@ pub fn render(id: Option<RevisionId>, repository: Repository, known: &Scopes) ->
         mut problems,
         ..
     } = repository;
-    let mut declared: Vec<(Header, Application)> = (documents.iter())
+    let mut markers = Vec::new();
+    let mut declared: Vec<(Header, Application)> = (documents.iter_mut())
         .map(|document| {
             let mut problems = Vec::new();
+            markers.push(field::take_markers(document, &mut problems));
             let (header, components) = oam::render(document, &mut problems);
             let mut application =
                 Application::new(&header.name, Origin::Application, components, problems);
@@ -200,8 +216,10 @@ pub fn render(id: Option<RevisionId>, repository: Repository, known: &Scopes) ->
         companions::check_alone(&models, &metric_models, &mut problems);
     } else {
         let mut companions = Companions::new(&documents, &models, &metric_models);
-        for ((_, application), document) in declared.iter_mut().zip(&documents) {
-            companions.attach(document, application);
+        for (((_, application), document), markers) in
+            declared.iter_mut().zip(&documents).zip(&markers)
+        {
+            companions.attach(document, markers, application);
         }
         problems.extend(companions.unclaimed());
     }

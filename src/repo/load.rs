@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::foreign::{ToolFolders, ciphertext};
+use super::marker;
 use super::path::{extension, file_name, folder_of};
 use super::yaml::parse_documents;
 use super::{
@@ -85,9 +86,15 @@ impl Repository {
     }
 
     fn add_documents(&mut self, file: &TextFile) {
-        for parsed in parse_documents(file) {
+        let disguised = marker::disguised(file);
+        for parsed in parse_documents(disguised.as_ref().unwrap_or(file)) {
             match parsed {
-                Ok(document) => self.add_document(document),
+                Ok(mut document) => {
+                    if disguised.is_some() {
+                        marker::reveal(&mut document);
+                    }
+                    self.add_document(document);
+                }
                 Err((text, problem)) => self.add_unreadable(&file.path, text, problem),
             }
         }

@@ -2,7 +2,7 @@
 
 use highs::{ColProblem, HighsModelStatus, Model};
 
-use super::configure;
+use super::program::configure;
 
 /// Minimises over variables that are zero or more.
 pub struct Columns {

@@ -1,45 +1,50 @@
-//! Linear and mixed-integer programs, solved by HiGHS.
+//! Optimisation: linear and integer programs by HiGHS, and all else by a global search on top.
 //!
-//! One thread, a fixed seed and a limit on nodes, never on time: the same program gives the same answer.
+//! One thread, a fixed seed and limits on work, never on time: the same problem gives the same answer.
 
+mod bounds;
 mod columns;
+mod conflict;
+mod interval;
 mod linear;
+mod lp_file;
+mod prepare;
+mod problem;
+mod program;
+mod relax;
+mod search;
+mod wide;
 
-use highs::{HighsModelStatus, HighsSolutionStatus, RowProblem};
 use serde::Serialize;
 
 pub use columns::{Columns, Priced};
+pub use conflict::smallest_conflict;
 pub use linear::{Linear, VariableId};
-
-const NODE_LIMIT: i32 = 100_000;
-/// How far a later goal may worsen an earlier one, relative to its size: rounding errors only.
-const GOAL_SLACK: f64 = 1e-9;
-
-#[derive(Clone, Debug, Default)]
-pub struct Program {
-    pub variables: Vec<Variable>,
-    pub rows: Vec<Row>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Variable {
-    pub lower: f64,
-    pub upper: f64,
-    pub integer: bool,
-}
-
-/// `lower <= expression <= upper`.
-#[derive(Clone, Debug)]
-pub struct Row {
-    pub expression: Linear,
-    pub lower: f64,
-    pub upper: f64,
-}
+pub use lp_file::{LpNames, NotLinear};
+pub use problem::{Function, Problem};
+pub use program::{Program, Row, Variable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sense {
     Maximize,
     Minimize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Goal {
+    pub sense: Sense,
+    pub expression: Linear,
+}
+
+/// How much work one goal is worth.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    /// Nodes of HiGHS's search in one integer program.
+    nodes: i32,
+    /// Programs that the global search gives to HiGHS.
+    relaxations: usize,
+    /// Terms that it evaluates on intervals.
+    terms: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -59,122 +64,30 @@ pub struct Solution {
     pub values: Vec<f64>,
 }
 
-impl Variable {
-    pub const FREE: Self = Self { lower: f64::NEG_INFINITY, upper: f64::INFINITY, integer: false };
+impl Effort {
+    /// For a model that is solved by itself.
+    pub const THOROUGH: Self = Self { nodes: 100_000, relaxations: 10_000, terms: 30_000_000 };
+    /// For the many solves of one pass.
+    pub const BRISK: Self = Self { nodes: 2_000, relaxations: 1_000, terms: 3_000_000 };
 }
 
-impl Row {
-    pub fn at_most(expression: Linear, upper: f64) -> Self {
-        Self { expression, lower: f64::NEG_INFINITY, upper }
+impl Goal {
+    pub fn least(expression: impl Into<Linear>) -> Self {
+        Self { sense: Sense::Minimize, expression: expression.into() }
     }
 
-    pub fn at_least(expression: Linear, lower: f64) -> Self {
-        Self { expression, lower, upper: f64::INFINITY }
+    /// The same as something to minimise.
+    pub fn loss(&self) -> Linear {
+        self.expression.clone().times(if self.sense == Sense::Minimize { 1.0 } else { -1.0 })
     }
 }
 
 impl Solution {
+    fn none(status: Status) -> Self {
+        Self { status, values: Vec::new() }
+    }
+
     pub fn is_found(&self) -> bool {
         matches!(self.status, Status::Optimal | Status::Feasible)
     }
-}
-
-impl Program {
-    pub fn add(&mut self, variable: Variable) -> VariableId {
-        self.variables.push(variable);
-        VariableId(self.variables.len() - 1)
-    }
-
-    /// Optimises the goals in order; each chooses only among the best answers to those before it.
-    pub fn solve(&self, goals: &[(Sense, Linear)]) -> Solution {
-        // Feasibility is settled first, since HiGHS may not tell it from unboundedness later.
-        let mut best = self.optimise(Sense::Minimize, &Linear::default(), NODE_LIMIT);
-        let mut narrowed = self.clone();
-        for (sense, goal) in goals {
-            if !best.is_found() {
-                break;
-            }
-            let next = narrowed.optimise(*sense, goal, NODE_LIMIT);
-            match next.status {
-                Status::Unbounded => return next,
-                Status::Optimal => best.values = next.values,
-                Status::Feasible => best = next,
-                Status::Infeasible | Status::Unknown => best.status = Status::Feasible,
-            }
-            let reached = goal.evaluate(&best.values);
-            let slack = GOAL_SLACK * reached.abs();
-            narrowed.rows.push(match sense {
-                Sense::Maximize => Row::at_least(goal.clone(), reached - slack),
-                Sense::Minimize => Row::at_most(goal.clone(), reached + slack),
-            });
-        }
-        best
-    }
-
-    /// One goal, and a search of at most `node_limit` nodes.
-    pub fn optimise(&self, sense: Sense, goal: &Linear, node_limit: i32) -> Solution {
-        let none = |status| Solution { status, values: Vec::new() };
-        let Some(solved) = self.run_highs(sense, goal, node_limit) else {
-            return none(Status::Unknown);
-        };
-        let status = match solved.status() {
-            HighsModelStatus::Optimal => Status::Optimal,
-            HighsModelStatus::Infeasible => return none(Status::Infeasible),
-            HighsModelStatus::Unbounded | HighsModelStatus::UnboundedOrInfeasible => {
-                return none(if goal.varies() { Status::Unbounded } else { Status::Infeasible });
-            }
-            _ if solved.primal_solution_status() == HighsSolutionStatus::Feasible => {
-                Status::Feasible
-            }
-            _ => return none(Status::Unknown),
-        };
-        let exact = |(variable, value): (&Variable, &f64)| {
-            if variable.integer { value.round() } else { *value }
-        };
-        Solution {
-            status,
-            values: self.variables.iter().zip(solved.get_solution().columns()).map(exact).collect(),
-        }
-    }
-
-    fn run_highs(
-        &self,
-        sense: Sense,
-        goal: &Linear,
-        node_limit: i32,
-    ) -> Option<highs::SolvedModel> {
-        let mut problem = RowProblem::default();
-        let columns: Vec<_> = (self.variables.iter().enumerate())
-            .map(|(index, variable)| {
-                let bounds = variable.lower..=variable.upper;
-                problem.add_column_with_integrality(
-                    goal.coefficient(VariableId(index)),
-                    bounds,
-                    variable.integer,
-                )
-            })
-            .collect();
-        // HiGHS does not look at the rows of a program without columns.
-        problem.add_column(0.0, 0.0..=0.0);
-        for Row { expression, lower, upper } in &self.rows {
-            let terms =
-                expression.terms().filter_map(|(id, factor)| Some((*columns.get(id.0)?, factor)));
-            problem.add_row(lower - expression.constant..=upper - expression.constant, terms);
-        }
-        let sense = match sense {
-            Sense::Maximize => highs::Sense::Maximise,
-            Sense::Minimize => highs::Sense::Minimise,
-        };
-        let mut model = problem.try_optimise(sense).ok()?;
-        configure(&mut model)?;
-        model.try_set_option("mip_max_nodes", node_limit).ok()?;
-        model.try_set_option("mip_rel_gap", 0.0).ok()?;
-        model.try_solve().ok()
-    }
-}
-
-fn configure(model: &mut highs::Model) -> Option<()> {
-    model.make_quiet();
-    model.try_set_option("threads", 1).ok()?;
-    model.try_set_option("random_seed", 0).ok()
 }

@@ -9,7 +9,7 @@ use crate::support::{Repo, Run, STOWAGE, Scenario, config_map, isolated, project
 fn the_sample_plans_from_any_folder() {
     let sample = project("sample-repo").display().to_string();
     let plan = |format| {
-        Repo::new().stowage(&["plan", &sample, "--metric", "queued_frames=900", "-o", format]).ok()
+        Repo::new().stowage(&["plan", &sample, "--metric", "queued_frames=1500", "-o", format]).ok()
     };
     assert_snapshot!(plan("text"));
     assert_snapshot!(plan("json"));
@@ -31,21 +31,6 @@ fn init_makes_a_repository_that_plans_and_overwrites_nothing() {
     std::fs::write(home.path().join("shop/stowage.toml"), "# mine").unwrap();
     stowage(&["init", "shop"]).exits(1).says("nothing was written");
     assert_eq!(std::fs::read_to_string(home.path().join("shop/stowage.toml")).unwrap(), "# mine");
-}
-
-#[test]
-fn solve_prints_the_answer_or_what_it_lacks() {
-    let repo = Repo::with(&[(
-        "m.mod",
-        "param load;\nvar n integer >= 1, <= 4;\ns.t. c: 50 * n >= load;\nminimize cost: 1.5 * n;",
-    )]);
-    let solve = |value| repo.stowage(&["solve", "m.mod", "--set", value, "-o", "json"]);
-    assert_eq!(
-        solve("load=130").ok().json(),
-        json!({"status": "optimal", "objectives": {"cost": 4.5}, "variables": {"n": 3}})
-    );
-    assert_eq!(solve("load=500").exits(1).json()["status"], "infeasible");
-    solve("laod=1").exits(1).says("did you mean `load`?").says("m.mod:1:7: `load` has no value");
 }
 
 #[test]

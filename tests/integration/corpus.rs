@@ -1,27 +1,12 @@
 //! Other people's files, from the folder that `STOWAGE_CORPUS` names.
 
 use std::collections::BTreeMap;
-use std::io::Write;
-use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::support::{Background, Repo, Run, Scenario, eventually, project};
+use crate::support::{Background, Repo, Run, Scenario, announce, corpus, eventually, project};
 
 const SUPPORTED: &str = "webservice worker task k8s-objects scaler expose env resource labels annotations storage sidecar affinity";
-
-/// Written directly, since the test harness hides what a passing test prints.
-fn announce(line: &str) {
-    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
-}
-
-fn corpus(part: &str) -> Option<PathBuf> {
-    let folder = std::env::var_os("STOWAGE_CORPUS");
-    if folder.is_none() {
-        announce(&format!("skipped: the test on {part} needs STOWAGE_CORPUS"));
-    }
-    Some(PathBuf::from(folder?).join(part))
-}
 
 /// The component, trait, policy and step types that a file uses and Stowage lacks.
 fn unsupported_types(text: &str) -> Vec<String> {

@@ -43,17 +43,29 @@ spec:
                 value: edge
                 effect: NoSchedule
 
-    # detector.ampl decides its replicas.
+    # Runs in both tiers. detector.ampl decides how many and how large.
     - name: detector
       type: worker
       dependsOn: [broker]
       properties:
         image: example.com/video/detector:3.0.1
-        cpu: "1"
-        memory: 1Gi
         env:
           - name: BROKER
             value: broker:1883
+        cloud:
+          cpu: "1"
+          memory: 1Gi
+        edge:
+          image: example.com/video/detector:3.0.1-small
+          cpu: 500m
+          memory: 256Mi
+      traits:
+        - type: affinity
+          properties:
+            tolerations:
+              - key: stowage.dev/tier
+                value: edge
+                effect: NoSchedule
 
     - name: player
       type: webservice

@@ -146,6 +146,8 @@ impl<'a> Audit<'a> {
                         );
                         placement.address == component.address_of(manifest)
                             && placement.workload == workload
+                            && placement.shares.as_ref()
+                                == application.shares.get(&placement.address)
                             && requests::are_covered(&pod["spec"], &workload.shape.requests)
                     }),
                     other => other.is_ok(),
@@ -184,6 +186,14 @@ impl<'a> Audit<'a> {
         self.require(placement.nodes().iter().all(|(node, pods)| *pods <= most_on(node)), || {
             format!("{key} has too many pods on one node")
         });
+        if let Some(shares) = &placement.shares {
+            let nodes = placement.nodes();
+            let mut arrivals =
+                placement.pods.iter().filter(|pod| !matches!(pod.origin, Origin::Kept(_)));
+            self.require(arrivals.all(|pod| nodes.get(&pod.node) <= shares.get(&pod.node)), || {
+                format!("{key} has pods on other nodes than its model chose")
+            });
+        }
         if let Some(first) = workload.first_ordinal {
             let ordinals: BTreeSet<u32> = placement
                 .pods
@@ -318,7 +328,7 @@ impl<'a> Audit<'a> {
         let mut new = placement.pods.iter().filter(|pod| {
             pod.origin == Origin::New && nodes.len() == 1 && placement.pods.len() > 1
         });
-        let could_spread = placement.workload.quota.is_none()
+        let could_spread = !placement.has_chosen_nodes()
             && self.scheduler(cluster).is_some_and(|scheduler| {
                 let others = || {
                     scheduler.nodes.values().filter(|node| {

@@ -3,7 +3,6 @@
 //! Answers come from planning again with one thing changed, so each of them has been tried.
 
 mod demands;
-mod sizing;
 
 use std::collections::BTreeMap;
 
@@ -12,6 +11,7 @@ use serde_json::json;
 
 use self::demands::Demand;
 use super::check::{Scheduler, outcome};
+use super::size::Insight;
 use super::{ApplicationPlan, Mode, Plan, PlanInput, plan};
 use crate::diagnostic::count;
 use crate::fleet::{
@@ -30,6 +30,8 @@ pub struct Explanation {
     pub requests: String,
     /// One sentence for each variable of the model that sets this component.
     pub size: Vec<String>,
+    /// The constraints of the model that hold its answer where it is.
+    pub binding: Vec<String>,
     pub nodes: BTreeMap<NodeName, u32>,
     /// The nodes that each rule takes out of the choice, once all other pods are placed.
     pub removed: BTreeMap<String, Vec<NodeName>>,
@@ -73,6 +75,8 @@ pub fn explain(
             })
         },
     );
+    let insight =
+        Insight::of(input, &base.applications, application, component).unwrap_or_default();
     let explain_one = |subject: Subject| {
         let placement =
             sized.placements.iter().find(|placement| placement.address == subject.address);
@@ -84,11 +88,8 @@ pub fn explain(
             component: component.clone(),
             workload: subject.address.1.to_string(),
             requests: subject.workload.shape.requests.to_string(),
-            size: application
-                .sizing
-                .as_ref()
-                .map(|sizing| sizing::reasons(sizing, sized, component, input.metrics))
-                .unwrap_or_default(),
+            size: insight.sizes.clone(),
+            binding: insight.binding.clone(),
             removed: subject.removed_nodes(base, &admissions, &nodes),
             next_best: if fits { subject.next_best(base, &nodes) } else { None },
             fits,

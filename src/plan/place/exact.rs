@@ -6,26 +6,21 @@ use std::rc::Rc;
 use super::board::Board;
 use super::layout::{Homes, Layout, Seat};
 use super::site::times_within;
-use super::ties::Check;
+use super::tie_rows::{Group, add_tie_rows};
 use crate::plan::PlanInput;
-use crate::solver::{Linear, Program, Row, Sense, Status, Variable, VariableId};
+use crate::solver::{Linear, Program, Row, Status, Variable, VariableId};
 
 const MOST_PODS: usize = 80;
 const MOST_VARIABLES: usize = 700;
 const NODE_LIMIT: i32 = 3_000;
-
-/// Seats that are alike, and for each node that could take any, how many it does.
-struct Group<'a> {
-    sample: Seat<'a>,
-    seats: Vec<usize>,
-    counts: BTreeMap<usize, VariableId>,
-}
 
 struct Model<'a, 'b> {
     /// Without the free seats.
     board: &'b Board<'a>,
     program: Program,
     groups: Vec<Group<'a>>,
+    /// The seats of each group.
+    seats: Vec<Vec<usize>>,
     /// Whether every valid placement is a solution, so that the best solution is the best placement.
     is_complete: bool,
 }
@@ -74,7 +69,7 @@ fn attempt(layout: &mut Layout, seats: &[usize], spread: bool) -> Option<bool> {
     let unit =
         (0..trial.board.site.len()).map(|node| trial.board.site.weight(node)).max()?.max(1) as f64;
     let goal = model.open_nodes().map(|weight| weight / unit);
-    model.bind_pods();
+    model.is_complete &= add_tie_rows(model.board, &model.groups, &mut model.program);
     if spread {
         model.spread(&homes, &trial.homes(), has_holes);
     }
@@ -82,12 +77,12 @@ fn attempt(layout: &mut Layout, seats: &[usize], spread: bool) -> Option<bool> {
         // Only a cheaper answer is of interest. That there is none is quicker to show than which is best.
         model.program.rows.push(Row::at_most(goal.clone(), saving_possible as f64 / unit - 4e-6));
     }
-    let solution = model.program.optimise(Sense::Minimize, &goal, NODE_LIMIT);
+    let solution = model.program.minimise(&goal, NODE_LIMIT);
     if !solution.is_found() {
         return (solution.status == Status::Infeasible && !has_holes).then_some(model.is_complete);
     }
     let mut wanted = Vec::new();
-    for Group { seats, counts, .. } in &model.groups {
+    for (Group { counts, .. }, seats) in model.groups.iter().zip(&model.seats) {
         let nodes = counts.iter().flat_map(|(node, count)| {
             std::iter::repeat_n(*node, solution.values[count.0] as usize)
         });
@@ -129,6 +124,7 @@ impl<'a, 'b> Model<'a, 'b> {
             board: &layout.board,
             program: Program::default(),
             groups: Vec::new(),
+            seats: Vec::new(),
             is_complete: true,
         };
         for seats in alike.into_values() {
@@ -137,31 +133,20 @@ impl<'a, 'b> Model<'a, 'b> {
             for &node in sample.eligible().iter() {
                 let most = times_within(&sample.load.amounts, layout.board.free(node))
                     .min(seats.len() as u32);
-                counts.extend((most > 0).then(|| {
-                    (
-                        node,
-                        model.program.add(Variable {
-                            lower: 0.0,
-                            upper: most.into(),
-                            integer: true,
-                        }),
-                    )
-                }));
+                counts.extend(
+                    (most > 0).then(|| (node, model.program.add(Variable::count(most.into())))),
+                );
             }
             (model.program.variables.len() <= MOST_VARIABLES).then_some(())?;
-            model.program.rows.push(Row {
-                expression: sum(counts.values()),
-                lower: seats.len() as f64,
-                upper: seats.len() as f64,
-            });
+            model
+                .program
+                .rows
+                .push(Row::equal(Linear::sum_of(counts.values().copied()), seats.len() as f64));
             model.is_complete &= !sample.need.has_dislikes() && sample.load.ties.wishes.is_empty();
-            model.groups.push(Group { sample, seats, counts });
+            model.groups.push(Group { sample, most: seats.len() as u32, counts });
+            model.seats.push(seats);
         }
         Some(model)
-    }
-
-    fn switch(&mut self) -> VariableId {
-        self.program.add(Variable { lower: 0.0, upper: 1.0, integer: true })
     }
 
     /// Adds the capacities, and returns what the nodes cost.
@@ -178,7 +163,7 @@ impl<'a, 'b> Model<'a, 'b> {
             if here.is_empty() {
                 continue;
             }
-            let is_open = self.switch();
+            let is_open = self.program.add(Variable::SWITCH);
             let seat = |group: usize| &self.groups[group].sample;
             for (resource, room) in
                 board.free(node).iter().enumerate().filter(|(_, room)| **room > 0)
@@ -235,156 +220,7 @@ impl<'a, 'b> Model<'a, 'b> {
             let present = fixed.get(&need).and_then(|home| home.get(&node)).copied().unwrap_or(0);
             self.program
                 .rows
-                .push(Row::at_most(sum(&counts), f64::from(most) - f64::from(present)));
+                .push(Row::at_most(Linear::sum_of(counts), f64::from(most) - f64::from(present)));
         }
     }
-
-    /// The rules between pods, as conditions on the end state.
-    fn bind_pods(&mut self) {
-        for group in 0..self.groups.len() {
-            let load = Rc::clone(&self.groups[group].sample.load);
-            for check in &load.ties.checks {
-                match check {
-                    Check::Absent(tally, _) => self.keep_apart(group, *tally),
-                    Check::Present { tallies, may_found } => tallies
-                        .iter()
-                        .for_each(|tally| self.keep_together(group, *tally, *may_found)),
-                    Check::Even { tally, headroom, has_enough_domains } => {
-                        self.keep_even(group, *tally, *headroom, *has_enough_domains)
-                    }
-                    Check::Quota(tally, limits) => {
-                        for node in self.groups[group].counts.keys() {
-                            let allowed = limits.get(node).copied().unwrap_or(0);
-                            self.program.rows.push(Row::at_most(
-                                self.count_at(*tally, *node, None),
-                                allowed.into(),
-                            ));
-                        }
-                    }
-                }
-            }
-        }
-    }
-
-    fn keep_apart(&mut self, group: usize, tally: usize) {
-        let own = f64::from(self.is_counted(group, tally));
-        for (node, is_there) in self.presence(group, tally, true) {
-            let slack = self.slack(tally, node);
-            self.program.rows.push(Row::at_most(
-                self.count_at(tally, node, None).plus(slack, &is_there.into()),
-                slack + own,
-            ));
-        }
-    }
-
-    fn keep_together(&mut self, group: usize, tally: usize, may_found: bool) {
-        self.is_complete = false;
-        let presence = self.presence(group, tally, false);
-        if may_found && self.board.counts_none(tally) {
-            return self
-                .program
-                .rows
-                .push(Row::at_most(sum(presence.iter().map(|(_, is_there)| is_there)), 1.0));
-        }
-        for (node, is_there) in presence {
-            self.program.rows.push(Row::at_least(
-                self.count_at(tally, node, Some(group)).plus(-1.0, &is_there.into()),
-                0.0,
-            ));
-        }
-    }
-
-    fn keep_even(&mut self, group: usize, tally: usize, headroom: i64, has_enough_domains: bool) {
-        let counted = &self.board.tallies[tally].counted;
-        // Another workload's pods may upset the balance afterwards, which the scheduler allows.
-        self.is_complete &=
-            counted.iter().all(|need| *need == self.groups[group].sample.need.number);
-        let least = self.program.add(Variable {
-            lower: 0.0,
-            upper: if has_enough_domains { f64::INFINITY } else { 0.0 },
-            integer: false,
-        });
-        for node in
-            one_node_per_domain(&self.board.tallies[tally].domains, 0..self.board.site.len())
-        {
-            self.program.rows.push(Row::at_least(
-                self.count_at(tally, node, None).plus(-1.0, &least.into()),
-                0.0,
-            ));
-        }
-        let skew = headroom as f64 + f64::from(self.is_counted(group, tally));
-        for (node, is_there) in self.presence(group, tally, false) {
-            let slack = self.slack(tally, node);
-            self.program.rows.push(Row::at_most(
-                self.count_at(tally, node, None)
-                    .plus(-1.0, &least.into())
-                    .plus(slack, &is_there.into()),
-                slack + skew,
-            ));
-        }
-    }
-
-    /// For each domain that the group could use: one of its nodes, and whether the group is there.
-    fn presence(
-        &mut self,
-        group: usize,
-        tally: usize,
-        allows_no_domain: bool,
-    ) -> Vec<(usize, VariableId)> {
-        let (domains, counts) =
-            (Rc::clone(&self.board.tallies[tally].domains), self.groups[group].counts.clone());
-        let within = |domain| {
-            sum(counts.iter().filter(|(node, _)| domains[**node] == domain).map(|(_, count)| count))
-        };
-        if !allows_no_domain {
-            self.program.rows.push(Row::at_most(within(None), 0.0));
-        }
-        let switch = |node: usize| {
-            let is_there = self.switch();
-            self.program.rows.push(Row::at_most(
-                within(domains[node])
-                    .plus(-(self.groups[group].seats.len() as f64), &is_there.into()),
-                0.0,
-            ));
-            (node, is_there)
-        };
-        one_node_per_domain(&domains, counts.keys().copied()).into_iter().map(switch).collect()
-    }
-
-    fn is_counted(&self, group: usize, tally: usize) -> bool {
-        self.groups[group].sample.load.ties.counted_in.contains(&tally)
-    }
-
-    /// More than the tally can come to in the node's domain.
-    fn slack(&self, tally: usize, node: usize) -> f64 {
-        let new: usize = (0..self.groups.len())
-            .filter(|group| self.is_counted(*group, tally))
-            .map(|group| self.groups[group].seats.len())
-            .sum();
-        new as f64 + f64::from(self.board.count(tally, node).unwrap_or(0)) + 1.0
-    }
-
-    /// The tally's pods in the node's domain at the end.
-    fn count_at(&self, tally: usize, node: usize, except: Option<usize>) -> Linear {
-        let domains = &self.board.tallies[tally].domains;
-        let groups = (0..self.groups.len())
-            .filter(|group| Some(*group) != except && self.is_counted(*group, tally));
-        let counts = groups
-            .flat_map(|group| &self.groups[group].counts)
-            .filter(|(other, _)| domains[**other] == domains[node]);
-        sum(counts.map(|(_, count)| count))
-            .plus(1.0, &f64::from(self.board.count(tally, node).unwrap_or(0)).into())
-    }
-}
-
-fn one_node_per_domain(domains: &[Option<u32>], nodes: impl Iterator<Item = usize>) -> Vec<usize> {
-    nodes
-        .filter_map(|node| Some((domains[node]?, node)))
-        .collect::<BTreeMap<_, _>>()
-        .into_values()
-        .collect()
-}
-
-fn sum<'v>(variables: impl IntoIterator<Item = &'v VariableId>) -> Linear {
-    variables.into_iter().map(|variable| (*variable, 1.0)).collect()
 }

@@ -28,10 +28,11 @@ pub fn keep_running<'a>(
         let load = Rc::new(Load { amounts: pod.load.amounts.clone(), ..Load::clone(&need.load) });
         let stays = layout.board.site.node(pod.node).ready
             && !(input.mode == Mode::Repack && need.may_move && !pod.must_stay)
-            && layout
+            // A new quota changes the template and so replaces the pod. New shares only move it.
+            && (need.shares.is_some() || layout
                 .board
                 .obstacles(&load.ties, pod.node)
-                .all(|obstacle| obstacle != Obstacle::Quota)
+                .all(|obstacle| obstacle != Obstacle::Quota))
             && (!load.is_daemon
                 || need.eligible.binary_search(&pod.node).is_ok() && covered.insert(pod.node))
             && (first.is_none() || pod.ordinal.is_some_and(|ordinal| ordinals.remove(&ordinal)));
@@ -81,6 +82,7 @@ fn without_surplus<'a>(
             let stays_spread = !spread || need.replicas < 2 || homes.len() != 2 || pods.len() > 1;
             let saving = board.site.weight(*node) / u64::from(board.hosted(*node).max(1));
             (
+                need.beyond_share(&board.site, *node, pods.len()) > 0,
                 pods.last().is_some_and(|(pod, _)| !pod.must_stay),
                 crowding.sum::<u32>(),
                 stays_spread,

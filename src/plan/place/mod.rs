@@ -14,17 +14,23 @@ mod keep;
 mod layout;
 mod need;
 mod repack;
+mod room;
 mod rules;
+mod shares;
 mod shortfall;
 mod site;
+mod tie_rows;
 mod ties;
+mod trial;
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
+
+pub use self::room::{Leeway, Room, Variation, room};
+pub use self::trial::{Standing, fits, survey};
 
 use self::board::Board;
 use self::layout::{Layout, Start};
-use self::need::{Need, Request};
+use self::need::{Gathered, Need, Request};
 use super::{ApplicationPlan, Cost, Mode, Origin, PlacedPod, Placement, PlanInput, Refusal};
 use crate::diagnostic::{Diagnostic, count};
 use crate::fleet::AppName;
@@ -32,31 +38,21 @@ use crate::fleet::AppName;
 /// How often everything is placed afresh to make room for one more application.
 const MOST_FRESH_STARTS: usize = 16;
 
-pub fn place(input: &PlanInput, applications: &mut BTreeMap<AppName, ApplicationPlan>) -> Cost {
-    let (start, mut requests) = need::gather(input, applications);
-    // Who comes first where room is short. Priority never displaces what runs.
-    requests.sort_by_key(|request| {
-        let priority = request.needs.iter().map(|need| need.workload.shape.priority).max();
-        (request.needs.iter().any(|need| need.must_fit), request.is_new(), Reverse(priority))
-    });
-    let mut refusals = Vec::new();
-    let mut candidates = Vec::new();
-    for request in &requests {
-        match request.needs.iter().find_map(|need| shortfall::prove(&start, need)) {
-            Some(problem) => refusals.push((request, true, problem)),
-            None => candidates.push(request),
-        }
-    }
+/// Applications with their sizes set. The pods of any other stay where they are.
+pub type Plans<'a> = BTreeMap<&'a AppName, &'a ApplicationPlan>;
 
+pub fn place(input: &PlanInput, applications: &mut BTreeMap<AppName, ApplicationPlan>) -> Cost {
+    let Gathered { board: start, requests, invalid } =
+        need::gather(input, &applications.iter().collect(), &[]);
+    for (name, problem) in invalid {
+        applications.entry(name).or_default().refuse(Refusal::Invalid, problem);
+    }
     (input.report)("finding a first fit");
-    let mut layout = admit(&start, &candidates, input, true).unwrap_or_else(|_| {
-        admit_in_turn(&start, &candidates, input, |request, problem| {
-            refusals.push((request, false, problem))
-        })
-    });
+    let (mut layout, refusals) = admit_most(&start, requests.iter(), input);
     let is_optimal =
         input.mode != Mode::Fit && start.site.has_weights && improve(&mut layout, input);
     layout.spread_what_remains(input.settings.spread);
+    shares::follow(&mut layout, input);
 
     for (request, proven, problem) in refusals {
         if let Some(plan) = applications.get_mut(&request.application) {
@@ -69,7 +65,17 @@ pub fn place(input: &PlanInput, applications: &mut BTreeMap<AppName, Application
             (need.component.clone(), need.address.clone(), need.workload.clone());
         placements.insert(
             need.number,
-            (need, Placement { component, address, workload, pods: Vec::new(), pending: 0 }),
+            (
+                need,
+                Placement {
+                    component,
+                    address,
+                    workload,
+                    shares: need.shares.clone(),
+                    pods: Vec::new(),
+                    pending: 0,
+                },
+            ),
         );
     }
     record_seats(&layout, &mut placements);
@@ -78,11 +84,36 @@ pub fn place(input: &PlanInput, applications: &mut BTreeMap<AppName, Application
             applications.get_mut(&need.application).filter(|plan| plan.refusal.is_none())
         {
             plan.problems.extend(pending_warning(need, placement.pending));
+            plan.problems.extend(shares::warning(need, &placement, input));
             plan.placements.push(placement);
         }
     }
     (input.report)("proving a bound");
     bound::cost(&layout, is_optimal, input)
+}
+
+/// Also returns the requests that find no room, each with whether that is proven, and why.
+fn admit_most<'a>(
+    start: &Board<'a>,
+    requests: impl Iterator<Item = &'a Request>,
+    input: &PlanInput,
+) -> (Layout<'a>, Vec<(&'a Request, bool, Diagnostic)>) {
+    let mut refusals = Vec::new();
+    let mut candidates = Vec::new();
+    for request in requests {
+        match request.needs.iter().find_map(|need| shortfall::prove(start, need)) {
+            Some(problem) => refusals.push((request, true, problem)),
+            None => candidates.push(request),
+        }
+    }
+    // What asks for nothing more has a right to its room.
+    candidates.sort_by_key(|request| request.needs.iter().any(|need| need.must_fit));
+    let layout = admit(start, &candidates, input, true).unwrap_or_else(|_| {
+        admit_in_turn(start, &candidates, input, |request, problem| {
+            refusals.push((request, false, problem))
+        })
+    });
+    (layout, refusals)
 }
 
 /// Seats every pod that must fit. Where best fit leaves some out, a search may still find room.

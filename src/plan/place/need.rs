@@ -1,9 +1,11 @@
 //! What each workload needs, in the board's terms, and what it has now.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::Plans;
 use super::board::{Board, Load};
 use super::rules::{dislike, obstacle};
 use super::site::{Site, times_within};
@@ -13,13 +15,15 @@ use crate::fleet::{
     Address, Admission, AppName, ClusterName, ComponentName, NodeRules, PodShape, Replicas,
     Workload,
 };
-use crate::plan::{ApplicationPlan, PlanInput, Refusal};
+use crate::plan::{ApplicationPlan, PlanInput, Shares};
 use crate::render::Component;
 use crate::repo::Manifest;
 
 pub struct Request {
     pub application: AppName,
     pub needs: Vec<Need>,
+    /// Whether a model decides its size.
+    pub is_flexible: bool,
     /// Pods that go when the application is applied, because their workload has left Git.
     pub leaving: Vec<RunningPod>,
 }
@@ -32,6 +36,7 @@ pub struct Need {
     pub address: Address,
     pub position: Position,
     pub workload: Workload,
+    pub shares: Option<Shares>,
     pub load: Rc<Load>,
     pub replicas: u32,
     /// In order.
@@ -76,6 +81,12 @@ impl Need {
         self.eligible.iter().map(on).sum()
     }
 
+    /// How many more pods than its share these are; negative while the share is not filled.
+    pub fn beyond_share(&self, site: &Site, node: usize, pods: usize) -> i64 {
+        let share = |shares: &Shares| shares.get(&site.node(node).name).copied().unwrap_or(0);
+        self.shares.as_ref().map_or(0, |shares| pods as i64 - i64::from(share(shares)))
+    }
+
     pub fn dislike(&self, node: usize) -> u32 {
         self.dislikes.get(node).copied().unwrap_or(0)
     }
@@ -91,22 +102,36 @@ struct Wanted {
     address: Address,
     position: Position,
     workload: Workload,
+    shares: Option<Shares>,
 }
 
-/// The board with every running pod on it, and a request for each application that is not refused.
-pub fn gather<'a>(
-    input: &PlanInput<'a>,
-    applications: &mut BTreeMap<AppName, ApplicationPlan>,
-) -> (Board<'a>, Vec<Request>) {
+pub struct Gathered<'a> {
+    /// With every running pod on it.
+    pub board: Board<'a>,
+    /// One for each application that is not refused, in the order in which they get room.
+    pub requests: Vec<Request>,
+    /// Applications that cannot be read as they are sized.
+    pub invalid: BTreeMap<AppName, Diagnostic>,
+}
+
+/// The board counts the resources that the applications ask for, and those in `also`.
+pub fn gather<'a>(input: &PlanInput<'a>, applications: &Plans, also: &[&str]) -> Gathered<'a> {
     let admissions = input.admissions();
-    let wanted: Vec<Wanted> = applications
-        .iter_mut()
-        .flat_map(|(name, plan)| workloads(name, plan, &admissions))
-        .collect();
+    let (mut wanted, mut valid, mut invalid) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for (&name, plan) in applications.iter().filter(|(_, plan)| plan.refusal.is_none()) {
+        match workloads(name, plan, &admissions) {
+            Ok(own) => {
+                wanted.extend(own);
+                valid.push(name);
+            }
+            Err(problem) => _ = invalid.insert(name.clone(), problem),
+        }
+    }
     let asked: BTreeSet<&str> = wanted
         .iter()
         .flat_map(|wanted| wanted.workload.shape.requests.iter())
         .map(|(name, _)| name)
+        .chain(also.iter().copied())
         .collect();
     let site =
         Site::new(input.fleet, asked.into_iter().map(str::to_owned).collect(), input.settings);
@@ -123,7 +148,8 @@ pub fn gather<'a>(
     let mut compiler = Compiler::new(&site, &admissions);
     let planned: Vec<_> =
         wanted.iter().map(|wanted| (&wanted.address.0, &wanted.workload)).collect();
-    let ties = compiler.compile(&planned, &shapes.values().copied().collect::<Vec<_>>());
+    let shares: Vec<_> = wanted.iter().map(|wanted| wanted.shares.as_ref()).collect();
+    let ties = compiler.compile(&planned, &shares, &shapes.values().copied().collect::<Vec<_>>());
     let counting = |(cluster, shape)| {
         Rc::new(Ties { counted_in: compiler.counting(cluster, shape, None), ..Ties::default() })
     };
@@ -179,28 +205,35 @@ pub fn gather<'a>(
             .or_default()
             .push(reader.need(number, wanted, ties));
     }
-    let requests =
-        applications.iter().filter(|(_, plan)| plan.refusal.is_none()).map(|(name, _)| Request {
-            application: name.clone(),
-            needs: needs.remove(name).unwrap_or_default(),
-            leaving: leaving.remove(name).unwrap_or_default(),
-        });
-    let requests = requests.collect();
-    (board, requests)
+    let flexible: BTreeSet<&AppName> =
+        input.applications.iter().filter(|it| it.sizing.is_some()).map(|it| &it.name).collect();
+    let requests = valid.into_iter().map(|name| Request {
+        application: name.clone(),
+        is_flexible: flexible.contains(name),
+        needs: needs.remove(name).unwrap_or_default(),
+        leaving: leaving.remove(name).unwrap_or_default(),
+    });
+    let mut requests: Vec<Request> = requests.collect();
+    // Priority never displaces what runs. Of equals, those go first that have no choice of size.
+    requests.sort_by_key(|request| {
+        let priority = request.needs.iter().map(|need| need.workload.shape.priority).max();
+        (request.is_new(), Reverse(priority), request.is_flexible)
+    });
+    Gathered { board, requests, invalid }
 }
 
-/// None at all for an application that is refused.
 fn workloads(
     name: &AppName,
-    plan: &mut ApplicationPlan,
+    plan: &ApplicationPlan,
     admissions: &BTreeMap<ClusterName, Admission>,
-) -> Vec<Wanted> {
+) -> Result<Vec<Wanted>, Diagnostic> {
     let read = |(component, manifest): (&Component, &Manifest)| {
         let (address, position) = (component.address_of(manifest), manifest.position.clone());
         match Workload::from_object(&manifest.object, admissions.get(&address.0)?) {
             Ok(workload) => Some(Ok(Wanted {
                 application: name.clone(),
                 component: component.name.clone(),
+                shares: plan.shares.get(&address).cloned(),
                 address,
                 position,
                 workload: workload?,
@@ -210,11 +243,7 @@ fn workloads(
                 .hint("lower the upper bounds of the variables that size it"))),
         }
     };
-    let all: Result<Vec<Wanted>, Diagnostic> = plan.manifests().filter_map(read).collect();
-    all.map_err(|problem| plan.refuse(Refusal::Invalid, problem))
-        .ok()
-        .filter(|_| plan.refusal.is_none())
-        .unwrap_or_default()
+    plan.manifests().filter_map(read).collect()
 }
 
 struct Reader<'a, 'b> {
@@ -228,7 +257,7 @@ struct Reader<'a, 'b> {
 
 impl Reader<'_, '_> {
     fn need(&mut self, number: usize, wanted: Wanted, ties: Ties) -> Need {
-        let Wanted { application, component, address, position, workload } = wanted;
+        let Wanted { application, component, address, position, workload, shares } = wanted;
         let (shape, live) = (&workload.shape, self.input.running(&address));
         let is_daemon = workload.replicas == Replicas::OnEveryNode;
         let eligible = self.eligible(&address.0, &shape.node_rules);
@@ -286,6 +315,7 @@ impl Reader<'_, '_> {
             address,
             position,
             workload,
+            shares,
             replicas,
             eligible,
             is_elastic,

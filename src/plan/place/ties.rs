@@ -11,6 +11,7 @@ use super::site::Site;
 use crate::fleet::{
     Admission, ClusterName, HostPort, Labels, Node, PodShape, PodTerm, Spread, Workload,
 };
+use crate::plan::Shares;
 
 pub struct Tally {
     /// For each node, its domain.
@@ -103,10 +104,11 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    /// The ties of each planned workload. `running` are the shapes of all pods that exist.
+    /// The ties of each planned workload, whose `shares` are in the same order. `running` are the shapes of all pods that exist.
     pub fn compile(
         &mut self,
         planned: &[(&ClusterName, &Workload)],
+        shares: &[Option<&Shares>],
         running: &[(&ClusterName, &PodShape)],
     ) -> Vec<Ties> {
         let all = || {
@@ -126,7 +128,9 @@ impl<'a> Compiler<'a> {
         let mut ties: Vec<Ties> = planned
             .iter()
             .enumerate()
-            .map(|(number, (cluster, workload))| self.own_rules(number, cluster, workload))
+            .map(|(number, (cluster, workload))| {
+                self.own_rules(number, cluster, workload, shares[number])
+            })
             .collect();
         // Anti-affinity also keeps out the pods that it names.
         let terms: BTreeSet<_> = all()
@@ -188,6 +192,7 @@ impl<'a> Compiler<'a> {
         number: usize,
         cluster: &ClusterName,
         Workload { shape, quota, .. }: &Workload,
+        shares: Option<&Shares>,
     ) -> Ties {
         let (rules, mut ties) = (&shape.pod_rules, Ties::default());
         if !rules.host_ports.is_empty() {
@@ -196,7 +201,8 @@ impl<'a> Compiler<'a> {
                 Obstacle::HostPort,
             ));
         }
-        if let Some(quota) = quota {
+        // A model's shares are within the quota.
+        if let Some(quota) = shares.or(quota.as_ref()) {
             let limits = quota
                 .iter()
                 .filter_map(|(node, pods)| Some((self.site.number_of(cluster, node)?, *pods)))

@@ -2,10 +2,12 @@
 
 pub mod fleet;
 mod forge;
+pub mod model;
 mod repo;
 mod scenario;
 mod webhook;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -20,6 +22,20 @@ pub const STOWAGE: &str = env!("CARGO_BIN_EXE_stowage");
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Written directly, since the test harness hides what a passing test prints.
+pub fn announce(line: &str) {
+    std::io::stderr().write_all(format!("{line}\n").as_bytes()).unwrap();
+}
+
+/// A part of the folder of other people's files that `STOWAGE_CORPUS` names.
+pub fn corpus(part: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os("STOWAGE_CORPUS");
+    if folder.is_none() {
+        announce(&format!("skipped: the test on {part} needs STOWAGE_CORPUS"));
+    }
+    Some(PathBuf::from(folder?).join(part))
 }
 
 /// A command that sees nothing of the developer's own kubeconfig, Git settings or keys.

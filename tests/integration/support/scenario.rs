@@ -116,9 +116,13 @@ impl Scenario {
 
     /// Commits, and starts a reconciler that pins and moves pods.
     pub fn steer(&self) -> Background {
+        self.steer_with(&[])
+    }
+
+    pub fn steer_with(&self, flags: &[&str]) -> Background {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         self.commit();
-        self.start(&["--steer-url", &format!("https://{address}")])
+        self.start(&[&["--steer-url", &format!("https://{address}")], flags].concat())
     }
 
     /// Without those that are being deleted.

@@ -1,0 +1,442 @@
+//! The room that one application has, as rows of its model, so that sizes and nodes are one decision.
+//!
+//! A count for each workload and node stands for the pods there. The placer has the last word on
+//! whatever comes out: these rows know only the end state, and not the way to it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::board::Board;
+use super::layout::{Seat, Start};
+use super::need::{Gathered, Need, gather};
+use super::site::{Amounts, Site, times_within};
+use super::tie_rows::{Group, add_tie_rows};
+use super::{Plans, admit_most};
+use crate::fleet::{Address, AppName, MOST_PODS, NodeName, Replicas};
+use crate::plan::PlanInput;
+use crate::solver::{Linear, Problem, Row, Variable, VariableId};
+
+/// What a model can change about a workload. The application is given at its least size.
+#[derive(Clone, Default)]
+pub struct Variation {
+    pub replicas: Option<VariableId>,
+    /// By resource: what a pod asks for, and how many thousandths the unit of that is.
+    pub requests: BTreeMap<String, (Linear, f64)>,
+    /// 1 if the pods are as large as those that run. `None` if nothing can change that.
+    pub is_same_size: Option<Linear>,
+    /// Whether the model decides its nodes.
+    pub is_pinned: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Leeway {
+    /// Running pods of pinned workloads may be moved, where that is safe.
+    pub may_move: bool,
+    /// Pods that are missing now may go on waiting for room.
+    pub may_wait: bool,
+    /// Every node is a choice, as the model tells them apart.
+    pub has_all_nodes: bool,
+}
+
+#[derive(Default)]
+pub struct Room {
+    pub on: BTreeMap<Address, BTreeMap<NodeName, VariableId>>,
+    pub uses: BTreeMap<NodeName, VariableId>,
+    /// In an elastic cluster: how many nodes are added that are like the one named.
+    pub added: Vec<(NodeName, VariableId)>,
+    /// Pods left without a node.
+    pub waiting: Linear,
+    /// Pinned workloads with several pods, all on one node.
+    pub lumped: Linear,
+    /// What the application adds to the fleet's objective.
+    pub fleet_cost: Linear,
+    /// Pods on nodes where they do not run now.
+    pub started: Linear,
+    /// Whether every placement is a solution, so that there is none if the rows have none.
+    pub is_complete: bool,
+}
+
+/// One workload of the application.
+struct Tenant<'a> {
+    need: &'a Need,
+    variation: Variation,
+    replicas: Linear,
+    most: u32,
+    /// Its running pods by node, if they can stay.
+    running: BTreeMap<usize, u32>,
+    /// What a pod asks for of each resource, in the builder's units.
+    requests: Vec<Linear>,
+}
+
+struct Builder<'a, 'b> {
+    input: &'b PlanInput<'a>,
+    /// With everything on it but the application's own pods.
+    board: &'b Board<'a>,
+    problem: &'b mut Problem,
+    leeway: Leeway,
+    /// Thousandths in the unit of each resource.
+    units: Vec<f64>,
+    room: Room,
+}
+
+/// Adds the room of `name`, beside the other `applications`, to its model. `None` if it is invalid.
+pub fn room(
+    input: &PlanInput,
+    (applications, name): (&Plans, &AppName),
+    variations: &BTreeMap<Address, Variation>,
+    leeway: Leeway,
+    problem: &mut Problem,
+) -> Option<Room> {
+    let sized: Vec<&str> =
+        variations.values().flat_map(|it| it.requests.keys().map(String::as_str)).collect();
+    let Gathered { board, requests, .. } = gather(input, applications, &sized);
+    let own = requests.iter().find(|request| request.application == *name)?;
+    let others = requests.iter().filter(|request| request.application != *name);
+    let mut board = admit_most(&board, others, input).0.board;
+    let running = own.needs.iter().flat_map(|need| &need.running);
+    running.chain(&own.leaving).for_each(|pod| board.remove(pod.node, &pod.load));
+    let (daemons, needs): (Vec<&Need>, Vec<&Need>) =
+        own.needs.iter().partition(|it| it.load.is_daemon);
+    for need in daemons {
+        for &node in need.eligible.iter() {
+            if board.has_room(node, &need.load) {
+                board.add(node, &need.load);
+            }
+        }
+    }
+
+    let unit = |(index, resource): (usize, &String)| {
+        let sized = variations.values().find_map(|it| it.requests.get(resource));
+        let largest = needs.iter().map(|need| need.load.amounts[index]).max().unwrap_or(0);
+        sized.map_or(largest.max(1) as f64, |(_, unit)| *unit)
+    };
+    let units = board.site.resources.iter().enumerate().map(unit).collect();
+    let room = Room { is_complete: true, ..Room::default() };
+    let mut builder = Builder { input, board: &board, problem, leeway, units, room };
+    let tenants: Vec<Tenant> = (needs.iter())
+        .map(|need| {
+            builder.tenant(need, variations.get(&need.address).cloned().unwrap_or_default())
+        })
+        .collect();
+    builder.build(&tenants);
+    Some(builder.room)
+}
+
+/// The kinds of node that an elastic cluster could add for the workload, going by those that it
+/// has: the room beside the DaemonSets, and the cheapest node that is like that.
+pub(super) fn addable_kinds(site: &Site, need: &Need, input: &PlanInput) -> Vec<(Amounts, usize)> {
+    let mut rooms: BTreeMap<usize, Amounts> = need
+        .eligible
+        .iter()
+        .filter(|_| need.is_elastic)
+        .map(|node| (*node, site.capacity(*node).to_vec()))
+        .collect();
+    let pods = input.fleet.get(&need.address.0).into_iter().flat_map(|snapshot| &snapshot.pods);
+    for pod in pods.filter(|pod| need.is_elastic && pod.is_daemon()) {
+        if let Some(room) =
+            site.number_of(&need.address.0, &pod.node).and_then(|node| rooms.get_mut(&node))
+        {
+            room.iter_mut()
+                .zip(site.amounts(&pod.shape.requests))
+                .for_each(|(room, used)| *room -= used);
+        }
+    }
+    let mut kinds: Vec<_> = rooms.into_iter().map(|(node, room)| (room, node)).collect();
+    kinds.sort_by_cached_key(|(room, node)| (room.clone(), site.weight(*node)));
+    kinds.dedup_by(|later, first| later.0 == first.0);
+    kinds
+}
+
+impl<'a> Builder<'a, '_> {
+    fn tenant(&self, need: &'a Need, variation: Variation) -> Tenant<'a> {
+        let (site, live) = (&self.board.site, self.input.running(&need.address));
+        let (replicas, most) = match variation.replicas {
+            Some(id) => {
+                (id.into(), self.problem.program.variables[id.0].upper.min(MOST_PODS.into()) as u32)
+            }
+            None => (f64::from(need.replicas).into(), need.replicas),
+        };
+        let may_stay = need.keeps_pods
+            || variation.is_same_size.is_some()
+                && live.is_some_and(|live| need.workload.is_no_tighter_than(live));
+        let mut running = BTreeMap::new();
+        for pod in need.running.iter().filter(|pod| may_stay && site.node(pod.node).ready) {
+            *running.entry(pod.node).or_default() += 1;
+        }
+        let requests = site.resources.iter().zip(&need.load.amounts).zip(&self.units).map(
+            |((name, amount), unit)| {
+                variation
+                    .requests
+                    .get(name)
+                    .map_or((*amount as f64 / unit).into(), |(request, _)| request.clone())
+            },
+        );
+        Tenant { need, requests: requests.collect(), variation, replicas, most, running }
+    }
+
+    fn build(&mut self, tenants: &[Tenant<'a>]) {
+        let nodes = self.shortlist(tenants);
+        let groups: Vec<Group> = tenants.iter().map(|tenant| self.counts(tenant, &nodes)).collect();
+        nodes.iter().for_each(|node| self.fill(*node, tenants, &groups));
+        let arriving = self.add_nodes(tenants);
+        for ((tenant, group), arriving) in tenants.iter().zip(&groups).zip(arriving) {
+            let total = Linear::sum_of(group.counts.values().copied())
+                .plus(1.0, &arriving)
+                .plus(1.0, &self.waiting(tenant));
+            self.problem.require(Row::equal(total.minus(tenant.replicas.clone()), 0.0));
+            self.hold_running(tenant, group);
+            self.note_lumping(tenant, group);
+            let by_name = group
+                .counts
+                .iter()
+                .map(|(node, count)| (self.board.site.node(*node).name.clone(), *count));
+            self.room.on.insert(tenant.need.address.clone(), by_name.collect());
+        }
+        self.room.is_complete &= add_tie_rows(self.board, &groups, &mut self.problem.program);
+    }
+
+    /// How many of its smallest pods the node could take as new ones.
+    fn capacity_for(&self, tenant: &Tenant, node: usize) -> u32 {
+        let is_eligible = tenant.need.eligible.binary_search(&node).is_ok();
+        if is_eligible {
+            times_within(&tenant.need.load.amounts, self.board.free(node)).min(tenant.most)
+        } else {
+            0
+        }
+    }
+
+    /// An application uses no more nodes than it has pods. So of the nodes that its rules cannot tell
+    /// apart, the cheapest and the roomiest so many will do.
+    fn shortlist(&mut self, tenants: &[Tenant]) -> BTreeSet<usize> {
+        let (board, site) = (self.board, &self.board.site);
+        let pods = tenants.iter().map(|tenant| tenant.most as usize).sum();
+        let tallies: BTreeSet<usize> =
+            tenants.iter().flat_map(|it| it.need.load.ties.read()).collect();
+        let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for node in 0..site.len() {
+            let takes: Vec<bool> =
+                tenants.iter().map(|it| self.capacity_for(it, node) > 0).collect();
+            let places = tallies.iter().map(|number| match &board.tallies[*number] {
+                tally if tally.is_per_node && !tally.attracts => board.count(*number, node),
+                tally => tally.domains[node],
+            });
+            if takes.contains(&true) {
+                alike.entry((takes, places.collect::<Vec<_>>())).or_default().push(node);
+            }
+        }
+        let mut chosen: BTreeSet<usize> =
+            tenants.iter().flat_map(|it| it.running.keys().copied()).collect();
+        let has_quota = tenants.iter().any(|tenant| tenant.need.workload.quota.is_some());
+        let is_pinned = tenants.iter().any(|tenant| tenant.variation.is_pinned);
+        for mut nodes in alike.into_values() {
+            if self.leeway.has_all_nodes || has_quota || nodes.len() <= 3 * pods {
+                chosen.extend(nodes);
+                continue;
+            }
+            let cost = |node: usize| {
+                if is_pinned { site.weight(node) } else { board.opening_weight(node) }
+            };
+            let room = |node: usize| {
+                tenants.iter().map(|it| times_within(&it.need.load.amounts, board.free(node))).min()
+            };
+            nodes.sort_by_cached_key(|node| (cost(*node), Reverse(room(*node))));
+            chosen.extend(nodes.iter().take(pods));
+            nodes.sort_by_cached_key(|node| {
+                (cost(*node) / u64::from(room(*node).unwrap_or(0).max(1)), cost(*node))
+            });
+            chosen.extend(nodes.iter().take(pods));
+            nodes.sort_by_cached_key(|node| Reverse(room(*node)));
+            chosen.extend(nodes.iter().take(pods));
+            self.room.is_complete = false;
+        }
+        chosen
+    }
+
+    fn counts(&mut self, tenant: &Tenant<'a>, nodes: &BTreeSet<usize>) -> Group<'a> {
+        let mut counts = BTreeMap::new();
+        for &node in nodes {
+            let (new, running) =
+                (self.capacity_for(tenant, node), tenant.running.get(&node).copied().unwrap_or(0));
+            if new == 0 && running == 0 {
+                continue;
+            }
+            let count = self.problem.add(Variable::count(new.max(running).into()));
+            // A pod may stay where no new one could go, but not if it has to be replaced.
+            if let Some(is_same_size) =
+                tenant.variation.is_same_size.as_ref().filter(|_| running > new)
+            {
+                let staying = Linear::from(count).plus(-f64::from(running - new), is_same_size);
+                self.problem.require(Row::at_most(staying, new.into()));
+            }
+            let started = self.problem.add(Variable::AMOUNT);
+            self.problem.require(Row::at_most(Linear::from(count).minus(started), running.into()));
+            self.room.started.add(1.0, &started.into());
+            counts.insert(node, count);
+        }
+        let need = tenant.need;
+        let sample =
+            Seat { need, ordinal: None, load: need.load.clone(), start: Start::New, node: None };
+        Group { sample, most: tenant.most, counts }
+    }
+
+    /// Whether the node is used, and what fits on it.
+    fn fill(&mut self, node: usize, tenants: &[Tenant], groups: &[Group]) {
+        let here: Vec<(&Tenant, VariableId)> = tenants
+            .iter()
+            .zip(groups)
+            .filter_map(|(tenant, group)| Some((tenant, *group.counts.get(&node)?)))
+            .collect();
+        let uses = self.problem.add(Variable::SWITCH);
+        for (_, count) in &here {
+            let most = self.problem.program.variables[count.0].upper;
+            self.problem.require(Row::at_most(Linear::from(*count).plus(-most, &uses.into()), 0.0));
+        }
+        self.problem.require(Row::at_least(
+            Linear::sum_of(here.iter().map(|(_, count)| *count)).minus(uses),
+            0.0,
+        ));
+        // What runs on an overcommitted node does not have to leave it.
+        let room = self.board.free(node).iter().enumerate().map(|(resource, free)| {
+            let own = here.iter().filter(|(tenant, _)| tenant.running.contains_key(&node));
+            let pods =
+                own.flat_map(|(tenant, _)| &tenant.need.running).filter(|pod| pod.node == node);
+            pods.map(|pod| pod.load.amounts[resource]).sum::<i128>().max(*free)
+        });
+        self.limit(&here, &room.collect::<Vec<_>>(), uses);
+        self.room.fleet_cost.add(self.board.opening_weight(node) as f64 / 1e6, &uses.into());
+        self.room.uses.insert(self.board.site.node(node).name.clone(), uses);
+    }
+
+    /// The pods must fit into so many times the room.
+    fn limit(&mut self, pods: &[(&Tenant, VariableId)], room: &[i128], times: VariableId) {
+        for (resource, room) in room.iter().enumerate() {
+            let mut excess = Linear::from(times).times(-(*room as f64) / self.units[resource]);
+            for (tenant, count) in pods {
+                excess.add(
+                    1.0,
+                    &self.problem.product((*count).into(), tenant.requests[resource].clone()),
+                );
+            }
+            self.problem.require(Row::at_most(excess, 0.0));
+        }
+    }
+
+    /// For each workload, its pods on nodes that an elastic cluster has yet to add.
+    fn add_nodes(&mut self, tenants: &[Tenant]) -> Vec<Linear> {
+        let site = &self.board.site;
+        let mut arriving = vec![Linear::default(); tenants.len()];
+        let mut kinds: BTreeMap<(usize, Amounts), Vec<(&Tenant, VariableId)>> = BTreeMap::new();
+        for (tenant, arriving) in
+            tenants.iter().zip(&mut arriving).filter(|(it, _)| it.need.is_elastic)
+        {
+            let known = addable_kinds(site, tenant.need, self.input);
+            if known.is_empty() {
+                *arriving = self.problem.add(Variable::count(tenant.most.into())).into();
+            }
+            for (room, like) in known {
+                let (count, is_any) = (
+                    self.problem.add(Variable::count(tenant.most.into())),
+                    self.problem.add(Variable::SWITCH),
+                );
+                self.problem.require(Row::at_most(
+                    Linear::from(count).plus(-f64::from(tenant.most), &is_any.into()),
+                    0.0,
+                ));
+                self.limit(&[(tenant, is_any)], &room, is_any);
+                arriving.add(1.0, &count.into());
+                kinds.entry((like, room)).or_default().push((tenant, count));
+            }
+            self.room.started.add(1.0, arriving);
+        }
+        for ((like, room), pods) in kinds {
+            let added = self
+                .problem
+                .add(Variable::count(pods.iter().map(|(it, _)| f64::from(it.most)).sum()));
+            self.limit(&pods, &room, added);
+            // A little dearer than its like, so that the nodes that are there are used first.
+            self.room.fleet_cost.add((site.weight(like) as f64 * 1.01 + 1.0) / 1e6, &added.into());
+            self.room.added.push((site.node(like).name.clone(), added));
+        }
+        arriving
+    }
+
+    fn waiting(&mut self, tenant: &Tenant) -> Linear {
+        let live = self.input.running(&tenant.need.address).map(|live| live.replicas);
+        let (Some(Replicas::Count(wanted)), true) = (live, self.leeway.may_wait) else {
+            return Linear::default();
+        };
+        let missing = wanted.saturating_sub(tenant.running.values().sum());
+        let waiting = Linear::from(self.problem.add(Variable::count(missing.into())));
+        // Only a workload that asks for nothing more is applied with pods that wait.
+        let most = f64::from(tenant.most);
+        let is_waiting = Linear::from(self.problem.add(Variable::SWITCH));
+        self.problem
+            .require(Row::at_most(waiting.clone().plus(-f64::from(missing), &is_waiting), 0.0));
+        self.problem.require(Row::at_most(
+            tenant.replicas.clone().plus(most, &is_waiting),
+            most + f64::from(wanted),
+        ));
+        if let Some(is_same_size) = &tenant.variation.is_same_size {
+            self.problem.require(Row::at_most(is_waiting.minus(is_same_size.clone()), 0.0));
+        }
+        self.room.waiting.add(1.0, &waiting);
+        waiting
+    }
+
+    /// Pods that cannot be moved stay, unless they are scaled away.
+    fn hold_running(&mut self, tenant: &Tenant, group: &Group) {
+        let Tenant { need, variation, replicas, running, .. } = tenant;
+        // A new size frees them. If the rows knew that, they would restart pods to get round a move.
+        if !variation.is_pinned && variation.is_same_size.is_some() {
+            return;
+        }
+        let may_move = variation.is_pinned && self.leeway.may_move && need.may_move;
+        let total = f64::from(running.values().sum::<u32>());
+        let shrinks = self.problem.is_at_most_zero(replicas.clone().minus(total - 1.0));
+        for (node, count) in
+            running.keys().filter_map(|node| Some((*node, *group.counts.get(node)?)))
+        {
+            let held =
+                need.running.iter().filter(|pod| pod.node == node && (pod.must_stay || !may_move));
+            let mut staying = Linear::default();
+            for pod in held {
+                // A StatefulSet loses its last pods. Any other loses those that the plan names.
+                let stays = match pod.ordinal.zip(need.workload.first_ordinal) {
+                    Some((own, first)) => self.problem.is_at_most_zero(
+                        Linear::from(f64::from(own.saturating_sub(first)) + 1.0)
+                            .minus(replicas.clone()),
+                    ),
+                    None => shrinks.clone().negation(),
+                };
+                staying.add(1.0, &stays);
+            }
+            self.problem.require(Row::at_least(Linear::from(count).minus(staying), 0.0));
+        }
+        for (node, count) in
+            group.counts.iter().filter(|_| !may_move && shrinks != Linear::default())
+        {
+            let (most, present) =
+                (f64::from(tenant.most), f64::from(running.get(node).copied().unwrap_or(0)));
+            self.problem
+                .require(Row::at_most(Linear::from(*count).plus(most, &shrinks), most + present));
+        }
+        self.room.is_complete &= variation.is_same_size.is_none() || may_move || running.is_empty();
+    }
+
+    fn note_lumping(&mut self, tenant: &Tenant, group: &Group) {
+        let has_choice =
+            group.counts.len() > 1 && tenant.most > 1 && tenant.need.workload.quota.is_none();
+        if has_choice && tenant.variation.is_pinned && self.input.settings.spread {
+            let is_lumped = self.problem.add(Variable::SWITCH);
+            let is_single = self.problem.is_at_most_zero(tenant.replicas.clone().minus(1.0));
+            for count in group.counts.values() {
+                let elsewhere = tenant.replicas.clone().minus(*count);
+                self.problem.require(Row::at_least(
+                    elsewhere.plus(1.0, &is_lumped.into()).plus(1.0, &is_single),
+                    1.0,
+                ));
+            }
+            self.room.lumped.add(1.0, &is_lumped.into());
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Tries whether sizes can be placed, without looking for the cheapest way.
+
+use super::layout::{Layout, Start};
+use super::need::{Gathered, Request, gather};
+use super::room::addable_kinds;
+use super::site::fits as is_within;
+use super::{Plans, admit_most};
+use crate::diagnostic::Diagnostic;
+use crate::fleet::AppName;
+use crate::plan::PlanInput;
+
+pub struct Standing {
+    pub application: AppName,
+    /// Whether each of its pods has a node, or fits one that can be added.
+    pub fits: bool,
+    /// Whether it needs no room but what its pods have now.
+    pub is_at_rest: bool,
+}
+
+/// In the order in which they get room.
+pub fn survey(input: &PlanInput, applications: &Plans) -> Vec<Standing> {
+    let Gathered { board, requests, .. } = gather(input, applications, &[]);
+    let (layout, refusals) = admit_most(&board, requests.iter(), input);
+    let mut wanting: Vec<&AppName> = refusals.iter().map(|(it, ..)| &it.application).collect();
+    let mut restless = wanting.clone();
+    wanting.extend(homeless(&layout, input));
+    let arriving = layout.seats.iter().filter(|seat| !matches!(seat.start, Start::Running(_)));
+    restless.extend(arriving.map(|seat| &seat.need.application));
+    for names in [&mut wanting, &mut restless] {
+        names.sort();
+        names.dedup();
+    }
+    let standing = |Request { application, .. }: &Request| Standing {
+        application: application.clone(),
+        fits: wanting.binary_search(&application).is_err(),
+        is_at_rest: restless.binary_search(&application).is_err(),
+    };
+    requests.iter().map(standing).collect()
+}
+
+/// Whether `name` fits beside the others. The error has the reason if it would be refused, and none
+/// if it would be applied with pods that wait.
+pub fn fits(
+    input: &PlanInput,
+    applications: &Plans,
+    name: &AppName,
+) -> Result<(), Option<Box<Diagnostic>>> {
+    let Gathered { board, requests, mut invalid } = gather(input, applications, &[]);
+    let (own, others): (Vec<_>, Vec<_>) = requests.iter().partition(|it| it.application == *name);
+    let (layout, refusals) = admit_most(&board, others.into_iter().chain(own), input);
+    let refusal = refusals.into_iter().find(|(request, ..)| request.application == *name);
+    match refusal.map(|(.., problem)| problem).or(invalid.remove(name)) {
+        Some(problem) => Err(Some(problem.into())),
+        None if homeless(&layout, input).contains(&name) => Err(None),
+        None => Ok(()),
+    }
+}
+
+/// The applications with pods that have no node, and will get none.
+fn homeless<'a>(layout: &Layout<'a>, input: &PlanInput) -> Vec<&'a AppName> {
+    let waiting = layout.seats.iter().filter(|seat| seat.node.is_none() && !seat.load.is_daemon);
+    let mut needs: Vec<_> = waiting.map(|seat| seat.need).collect();
+    needs.dedup_by_key(|need| need.number);
+    needs.retain(|need| {
+        let kinds = addable_kinds(&layout.board.site, need, input);
+        // With no node to go by, an autoscaler may well have one to offer.
+        !need.is_elastic
+            || !kinds.is_empty()
+                && kinds.iter().all(|(room, _)| !is_within(&need.load.amounts, room))
+    });
+    needs.into_iter().map(|need| &need.application).collect()
+}

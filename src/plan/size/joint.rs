@@ -1,0 +1,310 @@
+//! Solves a model together with the room that its application has.
+
+use std::collections::BTreeMap;
+
+use super::task::{Setting, Task};
+use crate::ampl::{Instance, Placed, Surroundings};
+use crate::diagnostic::Diagnostic;
+use crate::fleet::{Address, Workload};
+use crate::plan::place::{self, Leeway, Plans, Room, Variation};
+use crate::plan::{ApplicationPlan, Refusal, Shares};
+use crate::render::Dimension;
+use crate::solver::{Effort, Goal, Linear, Problem, Row, Sense, Solution, Status, Variable};
+
+/// How often a size that the rows allow and the placer does not is ruled out, before giving up.
+const MOST_CUTS: usize = 12;
+
+/// A model with the rows of its room.
+pub struct Joint {
+    pub instance: Instance,
+    pub room: Room,
+    pinned: Vec<Address>,
+}
+
+impl Task<'_> {
+    /// `alone` is what `solve_alone` gave.
+    pub fn solve_among(
+        &self,
+        others: &Plans,
+        alone: &ApplicationPlan,
+        needs_fleet: bool,
+    ) -> ApplicationPlan {
+        let fits_alone = !self.speaks_of_nodes() && self.trial(others, alone).is_ok();
+        if !self.speaks_of_nodes() && (fits_alone && !needs_fleet || !self.may_adapt()) {
+            return alone.clone();
+        }
+        let mut failure = None;
+        for leeway in self.leeways() {
+            let Some(mut joint) = self.joint(others, leeway) else { break };
+            match self.search(others, &mut joint, leeway) {
+                Ok(mut plan) => {
+                    plan.is_cramped =
+                        !self.speaks_of_nodes() && plan.objectives != alone.objectives;
+                    return plan;
+                }
+                Err(outcome) => _ = failure.get_or_insert((joint, outcome)),
+            }
+        }
+        // The placer will say why it does not fit, or apply it if it asks for nothing more.
+        let Some((joint, (status, problem))) = failure.filter(|_| self.speaks_of_nodes()) else {
+            return alone.clone();
+        };
+        let has_any_room =
+            || joint.instance.keeping([]).solve(&[], Effort::BRISK).status != Status::Infeasible;
+        let problem =
+            problem.or_else(|| (!has_any_room()).then(|| self.trial(others, alone).err())??);
+        let mut plan = match problem {
+            Some(problem) => {
+                let mut plan = alone.clone();
+                plan.refuse(Refusal::Unplaced { proven: status == Status::Infeasible }, *problem);
+                plan
+            }
+            None => self.refused(&joint.instance, status, "no size that fits on the nodes"),
+        };
+        if !joint.room.is_complete && plan.refusal != Some(Refusal::Invalid) {
+            plan.refusal = Some(Refusal::Unplaced { proven: false });
+        }
+        plan
+    }
+
+    /// Each is tried only if those before it lead nowhere.
+    pub fn leeways(&self) -> Vec<Leeway> {
+        let has_all_nodes = self.instance.placed.keys().any(|placed| *placed != Placed::Cost);
+        let leeway = |may_move, may_wait| Leeway { may_move, may_wait, has_all_nodes };
+        match (self.speaks_of_nodes(), self.holds) {
+            (false, _) => vec![leeway(false, false)],
+            (true, false) => vec![leeway(true, false), leeway(false, false), leeway(true, true)],
+            (true, true) => vec![leeway(true, true), leeway(false, true)],
+        }
+    }
+
+    fn trial(&self, others: &Plans, plan: &ApplicationPlan) -> Result<(), Option<Box<Diagnostic>>> {
+        let mut all = others.clone();
+        all.insert(self.name, plan);
+        place::fits(self.input, &all, self.name)
+    }
+
+    fn search(
+        &self,
+        others: &Plans,
+        joint: &mut Joint,
+        leeway: Leeway,
+    ) -> Result<ApplicationPlan, (Status, Option<Box<Diagnostic>>)> {
+        let mut refusal = None;
+        for cuts in 0..MOST_CUTS {
+            let solution = self.best(joint);
+            if !solution.is_found() {
+                return Err(if cuts == 0 {
+                    (solution.status, None)
+                } else {
+                    (Status::Unknown, refusal)
+                });
+            }
+            let mut plan = self.answered(&joint.instance, &solution);
+            plan.shares = joint.shares(&solution.values);
+            plan.is_unproven |= cuts > 0 || !joint.room.is_complete;
+            match self.trial(others, &plan) {
+                Ok(()) => return Ok(plan),
+                Err(None) if leeway.may_wait => return Ok(plan),
+                Err(problem) => refusal = problem,
+            }
+            if !joint.pinned.is_empty() {
+                break;
+            }
+            self.rule_out(others, &solution.values, &mut joint.instance.problem);
+        }
+        Err((Status::Unknown, refusal))
+    }
+
+    /// The model's goals, and then the cheaper fleet, fewer pods to start, and the smallest size.
+    fn best(&self, Joint { instance, room, .. }: &Joint) -> Solution {
+        let mut goals = self.goals.clone();
+        goals.insert(if self.holds { goals.len() } else { 0 }, Goal::least(room.waiting.clone()));
+        goals.extend([room.fleet_cost.clone(), room.started.clone()].map(Goal::least));
+        goals.push(self.smallest());
+        goals.retain(|goal| goal.expression.varies());
+        let solution = instance.problem.solve(&goals, Effort::BRISK);
+        if !solution.is_found() || room.lumped.evaluate(&solution.values) == 0.0 {
+            return solution;
+        }
+        // Spreading outranks what is minimised, as it does for any workload. The size is fixed first,
+        // or a single replica would be the easiest way to it.
+        let mut problem = instance.problem.clone();
+        for Setting { variable, .. } in &self.settings {
+            let value = solution.values[variable.0];
+            problem.program.variables[variable.0] =
+                Variable { lower: value, upper: value, ..problem.program.variables[variable.0] };
+        }
+        let first = usize::from(room.waiting.varies());
+        let needs =
+            goals.iter().skip(first).take_while(|goal| goal.sense == Sense::Maximize).count();
+        goals.insert(
+            first + needs + usize::from(self.holds && self.goals[0].expression.varies()),
+            Goal::least(room.lumped.clone()),
+        );
+        match problem.solve(&goals, Effort::BRISK) {
+            spread if spread.is_found() && solution.status == Status::Optimal => spread,
+            spread if spread.is_found() => Solution { status: solution.status, ..spread },
+            _ => solution,
+        }
+    }
+
+    /// What does not fit does not fit larger either. So the size is shrunk as far as it still fails,
+    /// and everything from there up is ruled out.
+    fn rule_out(&self, others: &Plans, values: &[f64], problem: &mut Problem) {
+        let (mut values, mut escapes) = (values.to_vec(), Vec::new());
+        for setting @ Setting { variable, .. } in &self.settings {
+            let (step, least) = (setting.step(), self.lower_bound(setting));
+            let (mut fitting, mut failing) =
+                (-1.0, ((values[variable.0] - least) / step - 1e-3).ceil());
+            while failing - fitting > 1.0 {
+                let steps =
+                    if fitting < 0.0 { 0.0 } else { f64::midpoint(fitting, failing).floor() };
+                values[variable.0] = least + steps * step;
+                match self.trial(others, &self.sized(|other| values[other.variable.0])) {
+                    Ok(()) => fitting = steps,
+                    Err(_) => failing = steps,
+                }
+            }
+            values[variable.0] = least + failing * step;
+            escapes.push(
+                problem.is_at_most_zero(Linear::from(*variable).minus(least + fitting * step)),
+            );
+        }
+        let is_smaller = problem.any(escapes);
+        problem.require(Row::at_least(is_smaller, 1.0));
+    }
+
+    pub fn joint(&self, others: &Plans, leeway: Leeway) -> Option<Joint> {
+        let mut instance = self.instance.clone();
+        let probe = self.at_least_size();
+        let variations = self.variations(&probe, &mut instance.problem);
+        let mut all = others.clone();
+        all.insert(self.name, &probe);
+        let room =
+            place::room(self.input, (&all, self.name), &variations, leeway, &mut instance.problem)?;
+        let counted = self.counted();
+        for (placed, variable) in &self.instance.placed {
+            let meaning: Linear = match placed {
+                Placed::On(owner, node) => {
+                    let workloads = counted.get(&**owner).into_iter().flatten();
+                    Linear::sum_of(
+                        workloads.filter_map(|address| room.on.get(address)?.get(node).copied()),
+                    )
+                }
+                Placed::Uses(node) => Linear::sum_of(room.uses.get(node).copied()),
+                Placed::Cost => {
+                    let nodes = room
+                        .uses
+                        .iter()
+                        .chain(room.added.iter().map(|(like, count)| (like, count)));
+                    nodes.map(|(node, count)| (*count, self.nodes.price(node))).collect()
+                }
+            };
+            instance.problem.require(Row::equal(meaning.minus(*variable), 0.0));
+        }
+        let pinned = variations
+            .into_iter()
+            .filter(|(_, it)| it.is_pinned)
+            .map(|(address, _)| address)
+            .collect();
+        Some(Joint { instance, room, pinned })
+    }
+
+    /// For each workload of `least`, which is the application at its least size.
+    fn variations(
+        &self,
+        least: &ApplicationPlan,
+        problem: &mut Problem,
+    ) -> BTreeMap<Address, Variation> {
+        let most = self.sized(|setting| {
+            let upper = problem.program.variables[setting.variable.0].upper;
+            if upper < 1e9 && setting.binding.dimension != Dimension::Replicas {
+                upper
+            } else {
+                self.lower_bound(setting)
+            }
+        });
+        let (least, most, counted) = (self.workloads(least), self.workloads(&most), self.counted());
+        let pins_all = self.instance.placed.keys().any(|placed| !matches!(placed, Placed::On(..)));
+        let is_counted = |address: &Address| {
+            self.speaks_of_nodes() && counted.values().flatten().any(|it| it == address)
+        };
+        let mut variations = BTreeMap::new();
+        for (address, small) in &least {
+            let mut variation =
+                Variation { is_pinned: pins_all || is_counted(address), ..Variation::default() };
+            let mut same = Vec::new();
+            for setting in self.settings.iter().filter(|it| it.address == *address) {
+                let dimension = setting.binding.dimension;
+                let Some(resource) = dimension.resource() else {
+                    variation.replicas = Some(setting.variable);
+                    continue;
+                };
+                let unit = dimension.quantity(dimension.step()).thousandths() as f64;
+                let in_steps = |workload: &Workload| {
+                    [&workload.shape.requests, &workload.main_requests]
+                        .map(|it| it.get(resource).thousandths() as f64 / unit)
+                };
+                let ([least_pod, least_main], [most_pod, most_main]) =
+                    (in_steps(small), in_steps(most.get(address).unwrap_or(small)));
+                if variation.requests.contains_key(resource)
+                    || setting.binding.is_limit && least_pod == most_pod
+                {
+                    continue;
+                }
+                let main = steps_of(setting, problem);
+                // Other containers add to it. An init container that is larger sets a floor.
+                let mut request = main.clone().minus(most_main - most_pod);
+                if least_pod - least_main > most_pod - most_main {
+                    request = problem.max(vec![request, least_pod.into()]);
+                }
+                variation.requests.insert(resource.to_owned(), (request, unit));
+                let live = self.input.running(address).map_or(-1.0, |live| in_steps(live)[1]);
+                same.extend([main.clone().minus(live), Linear::from(live).minus(main)]);
+            }
+            let same: Vec<Linear> =
+                same.into_iter().map(|excess| problem.is_at_most_zero(excess)).collect();
+            variation.is_same_size = (!same.is_empty()).then(|| problem.all(same));
+            variations.insert(address.clone(), variation);
+        }
+        variations
+    }
+
+    fn workloads(&self, plan: &ApplicationPlan) -> BTreeMap<Address, Workload> {
+        let admissions = self.input.admissions();
+        let workloads = plan.manifests().filter_map(|(component, manifest)| {
+            let workload =
+                Workload::from_object(&manifest.object, admissions.get(&component.cluster)?);
+            Some((component.address_of(manifest), workload.ok()??))
+        });
+        workloads.collect()
+    }
+}
+
+/// The variable as Kubernetes will be told it: a whole number of its dimension's steps.
+fn steps_of(setting: &Setting, problem: &mut Problem) -> Linear {
+    let exact =
+        Linear::from(setting.variable).times(setting.scale / setting.binding.dimension.step());
+    if problem.program.variables[setting.variable.0].integer {
+        return exact;
+    }
+    let steps = Linear::from(problem.add(Variable::count(f64::INFINITY)));
+    problem.require(Row { expression: steps.clone().minus(exact), lower: 0.0, upper: 0.998 });
+    steps
+}
+
+impl Joint {
+    fn shares(&self, values: &[f64]) -> BTreeMap<Address, Shares> {
+        let shares = |address: &Address| {
+            let counts = self
+                .room
+                .on
+                .get(address)?
+                .iter()
+                .map(|(node, count)| (node.clone(), values[count.0] as u32));
+            Some((address.clone(), counts.filter(|(_, pods)| *pods > 0).collect()))
+        };
+        self.pinned.iter().filter_map(shares).collect()
+    }
+}

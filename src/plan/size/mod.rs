@@ -1,0 +1,119 @@
+//! Solves each application's model, and writes the answer into its workloads.
+//!
+//! A model is first solved by itself. If it speaks of nodes, leaves a choice that the fleet should
+//! make, or asks for more than fits, it is solved again together with the room that it has. The
+//! applications take their turns at that in the order in which the placer admits them.
+
+mod dimension;
+mod fleet;
+mod joint;
+mod reasons;
+mod task;
+mod trade_offs;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use self::reasons::Insight;
+pub use self::trade_offs::{TradeOff, TradeOffs, trade_offs};
+
+use self::task::Task;
+use super::place::{self, Plans, Standing};
+use super::{ApplicationPlan, PlanInput};
+use crate::fleet::{Address, AppName, autoscaled_workload, json};
+use crate::render::{Application, Component};
+
+pub fn size(input: &PlanInput) -> BTreeMap<AppName, ApplicationPlan> {
+    let autoscaled = autoscaled_workloads(input);
+    let (mut plans, mut tasks) = (BTreeMap::new(), BTreeMap::new());
+    for application in &input.applications {
+        let mut plan = as_written(application, input, &autoscaled);
+        if let Some(task) = Task::new(application, input, &autoscaled, &mut plan) {
+            (input.report)("solving models");
+            let (sized, needs_fleet) = task.solve_alone();
+            plan = sized;
+            tasks.insert(&application.name, (task, needs_fleet));
+        }
+        plans.insert(application.name.clone(), plan);
+    }
+    if tasks.is_empty() {
+        return plans;
+    }
+
+    let standings = place::survey(input, &plans.iter().collect());
+    let needs_fleet = |name: &AppName| tasks.get(name).is_some_and(|(_, needs_fleet)| *needs_fleet);
+    let is_settled =
+        |standing: &Standing| standing.is_at_rest && !needs_fleet(&standing.application);
+    let mut is_tight = standings.iter().any(|standing| !standing.fits);
+    for (turn, standing) in standings.iter().enumerate() {
+        let name = &standing.application;
+        let Some((task, needs_fleet)) = tasks.get(name) else { continue };
+        if is_settled(standing) || !is_tight && !needs_fleet {
+            continue;
+        }
+        // Later ones count as they run, unless they only give room back.
+        let beside = standings[..turn]
+            .iter()
+            .chain(standings[turn + 1..].iter().filter(|it| is_settled(it)));
+        let others: Plans =
+            beside.filter_map(|other| plans.get_key_value(&other.application)).collect();
+        if let Some(sized) =
+            plans.get(name).map(|alone| task.solve_among(&others, alone, *needs_fleet))
+        {
+            plans.insert(name.clone(), sized);
+        }
+        is_tight = true;
+    }
+    plans
+}
+
+/// The application's model, with the room that `plans` leave it.
+fn revisit<'a>(
+    input: &'a PlanInput<'a>,
+    plans: &'a BTreeMap<AppName, ApplicationPlan>,
+    application: &'a Application,
+) -> Option<(Task<'a>, Plans<'a>)> {
+    let autoscaled = autoscaled_workloads(input);
+    let task = Task::new(
+        application,
+        input,
+        &autoscaled,
+        &mut as_written(application, input, &autoscaled),
+    )?;
+    Some((task, plans.iter().filter(|(name, _)| **name != application.name).collect()))
+}
+
+fn as_written(
+    application: &Application,
+    input: &PlanInput,
+    autoscaled: &BTreeSet<Address>,
+) -> ApplicationPlan {
+    let mut components = application.components.clone();
+    for Component { cluster, manifests, .. } in &mut components {
+        for manifest in manifests {
+            let address = (cluster.clone(), manifest.object.key());
+            // The count in Git is only where an autoscaled workload starts.
+            if autoscaled.contains(&address) && input.running(&address).is_some() {
+                json::remove(&mut manifest.object.0, &["spec", "replicas"]);
+            }
+        }
+    }
+    ApplicationPlan { components, ..ApplicationPlan::default() }
+}
+
+/// Workloads whose count belongs to an autoscaler that is in Git, or in a cluster and staying there.
+fn autoscaled_workloads(input: &PlanInput) -> BTreeSet<Address> {
+    let live = input.fleet.iter().flat_map(|(cluster, snapshot)| {
+        let staying = snapshot
+            .autoscalers
+            .iter()
+            .filter(|(key, _)| !input.leaving.contains_key(&(cluster.clone(), (*key).clone())));
+        staying.map(|(_, target)| (cluster.clone(), target.clone()))
+    });
+    let written = input.applications.iter().flat_map(|application| application.addressed());
+    written
+        .filter_map(|((cluster, _), manifest)| {
+            Some((cluster, autoscaled_workload(&manifest.object)?))
+        })
+        .chain(live)
+        .collect()
+}

@@ -1,0 +1,181 @@
+//! Why a model's answer is what it is. Each reason has been tried, by solving with one thing changed.
+
+use std::collections::BTreeMap;
+
+use super::revisit;
+use super::task::{Setting, Task};
+use crate::ampl::{Constraint, Instance};
+use crate::diagnostic::quoted_list;
+use crate::fleet::{AppName, ComponentName};
+use crate::plan::{ApplicationPlan, PlanInput};
+use crate::render::Application;
+use crate::solver::{Effort, Goal, Problem, Row, Solution, Status};
+
+/// Beyond so many constraints, only those without slack count as binding.
+const MOST_CONSTRAINTS_TRIED: usize = 40;
+const TOLERANCE: f64 = 1e-6;
+
+/// What `explain` says of a model.
+#[derive(Clone, Default)]
+pub struct Insight {
+    /// One sentence for each variable that sets the component.
+    pub sizes: Vec<String>,
+    pub binding: Vec<String>,
+}
+
+impl Insight {
+    pub fn of(
+        input: &PlanInput,
+        plans: &BTreeMap<AppName, ApplicationPlan>,
+        application: &Application,
+        component: &ComponentName,
+    ) -> Option<Self> {
+        let ((task, others), sized) =
+            (revisit(input, plans, application)?, plans.get(&application.name)?);
+        let joint = (task.speaks_of_nodes() || sized.is_cramped)
+            .then(|| task.joint(&others, *task.leeways().first()?));
+        let instance =
+            joint.flatten().map_or_else(|| task.instance.clone(), |joint| joint.instance);
+        let chosen = |setting: &Setting| sized.variables.get(&setting.binding.variable)?.as_f64();
+        let chosen: Vec<f64> = task.settings.iter().map(chosen).collect::<Option<_>>()?;
+        let own = task
+            .settings
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.binding.target.component == *component);
+        let mut sizes: Vec<String> =
+            own.map(|(index, _)| task.why_not_less(&instance, &chosen, index)).collect();
+        sizes.dedup();
+        let mut binding = task.binding(&instance, &chosen);
+        binding.extend(
+            sized
+                .is_cramped
+                .then(|| "the room on the nodes: more would allow a better size".to_owned()),
+        );
+        Some(Self { sizes, binding })
+    }
+}
+
+impl Task<'_> {
+    /// Why the answer is not the size that runs; `None` if it is.
+    pub(super) fn reason(&self, instance: &Instance, values: &[f64]) -> Option<String> {
+        self.settings.iter().any(|setting| setting.differs_from_live(values)).then_some(())?;
+        let live: Vec<f64> =
+            self.settings.iter().map(|it| it.live.unwrap_or(values[it.variable.0])).collect();
+        Some(format!("the size that ran {}", self.objection(instance, &live, values)))
+    }
+
+    fn why_not_less(&self, instance: &Instance, chosen: &[f64], index: usize) -> String {
+        let (setting, mut less) = (&self.settings[index], chosen.to_vec());
+        less[index] -= setting.step();
+        let best = self.with_sizes(instance, chosen).problem.solve(&self.goals, Effort::BRISK);
+        let why = if less[index] < self.lower_bound(setting) - TOLERANCE {
+            "that is its lower bound".to_owned()
+        } else if self.holds
+            && self.with_sizes(instance, &less).problem.solve(&[], Effort::BRISK).is_found()
+        {
+            format!("it stays as it runs while {} has no value", quoted_list(&instance.missing))
+        } else {
+            format!("less {}", self.objection(instance, &less, &best.values))
+        };
+        format!("{} is {}: {why}", setting.binding.variable, chosen[index])
+    }
+
+    /// What speaks against these sizes, beside the answer `best`, such as "would break `budget`".
+    fn objection(&self, instance: &Instance, sizes: &[f64], best: &[f64]) -> String {
+        let outside = self.settings.iter().zip(sizes).find(|(setting, size)| {
+            let variable = instance.problem.program.variables[setting.variable.0];
+            !(variable.lower - TOLERANCE..=variable.upper + TOLERANCE).contains(*size)
+        });
+        if let Some((setting, _)) = outside {
+            return format!("would be outside the bounds of `{}`", setting.binding.variable);
+        }
+        let fixed = self.with_sizes(instance, sizes);
+        let other = fixed.problem.solve(&self.goals, Effort::BRISK);
+        if !other.is_found() {
+            return match fixed.conflict().as_slice() {
+                [] => "would not fit on the nodes".to_owned(),
+                conflict => format!("would break {}", fixed.list(conflict)),
+            };
+        }
+        let worse = instance
+            .objectives
+            .iter()
+            .find(|it| !self.holds && differ(&it.goal, &other.values, best));
+        worse.map_or(
+            "would be no better, on a dearer fleet or with more to run".to_owned(),
+            |objective| {
+                let [theirs, ours] = [&other.values, best].map(|values| objective.value(values));
+                format!("would be worse for `{}`: {theirs} instead of {ours}", objective.name)
+            },
+        )
+    }
+
+    fn with_sizes(&self, instance: &Instance, sizes: &[f64]) -> Instance {
+        let mut fixed = instance.clone();
+        for (setting, size) in self.settings.iter().zip(sizes) {
+            let variable = &mut fixed.problem.program.variables[setting.variable.0];
+            // A size is reported rounded, and runs rounded up to a whole step.
+            let (below, above) =
+                if variable.integer { (0.0, 0.0) } else { (0.998 * setting.step(), 1e-7 * size) };
+            (variable.lower, variable.upper) =
+                (variable.lower.max(size - below), variable.upper.min(size + above));
+        }
+        fixed
+    }
+
+    /// The inequalities without which the answer would be better, and those that have no slack.
+    fn binding(&self, instance: &Instance, chosen: &[f64]) -> Vec<String> {
+        let goals = [self.goals.clone(), vec![self.smallest()]].concat();
+        let solve = |problem: &Problem| problem.solve(&goals, Effort::BRISK);
+        let (here, best) =
+            (solve(&self.with_sizes(instance, chosen).problem), solve(&instance.problem));
+        let verdict = |(index, constraint): (usize, &Constraint)| {
+            let rows = instance.rows_of(constraint);
+            rows.iter().any(|row| row.lower < row.upper).then_some(())?;
+            let rest = instance.constraints.iter().enumerate().filter(|(other, _)| *other != index);
+            let is_tried = instance.constraints.len() <= MOST_CONSTRAINTS_TRIED && best.is_found();
+            let without = is_tried.then(|| solve(&instance.keeping(rest.map(|(_, it)| it))));
+            let has_no_slack =
+                || here.is_found() && rows.iter().any(|row| is_tight(row, &here.values));
+            let why = without.and_then(|without| self.gain(instance, &without, &best));
+            let why = why.or_else(|| has_no_slack().then(|| "it is met exactly".to_owned()))?;
+            Some(format!("{}: {why}", instance.list(&[constraint])))
+        };
+        instance.constraints.iter().enumerate().filter_map(verdict).collect()
+    }
+
+    fn gain(&self, instance: &Instance, without: &Solution, best: &Solution) -> Option<String> {
+        if !without.is_found() {
+            return (without.status == Status::Unbounded)
+                .then(|| "without it there would be no end".to_owned());
+        }
+        let changes = |goal: &Goal| differ(goal, &without.values, &best.values);
+        match instance.objectives.iter().find(|it| !self.holds && changes(&it.goal)) {
+            Some(objective) => {
+                let [free, bound] =
+                    [without, best].map(|solution| objective.value(&solution.values));
+                Some(format!("without it `{}` would be {free} instead of {bound}", objective.name))
+            }
+            None if self.holds && self.goals.iter().any(changes) => {
+                Some("without it the size would stay as it runs".to_owned())
+            }
+            None => {
+                changes(&self.smallest()).then(|| "without it a smaller size would do".to_owned())
+            }
+        }
+    }
+}
+
+fn differ(goal: &Goal, first: &[f64], second: &[f64]) -> bool {
+    let [a, b] = [first, second].map(|values| goal.expression.evaluate(values));
+    (a - b).abs()
+        > TOLERANCE * goal.expression.magnitude(first).max(goal.expression.magnitude(second))
+}
+
+/// A logical constraint is a row that says `truth >= 1`, which is always met exactly.
+fn is_tight(row: &Row, values: &[f64]) -> bool {
+    let (value, size) = (row.expression.evaluate(values), row.expression.magnitude(values));
+    row.lower != 1.0
+        && [row.lower, row.upper].iter().any(|bound| (value - bound).abs() <= TOLERANCE * size)
+}
