@@ -96,6 +96,11 @@ impl Bounds {
         for definition in &problem.definitions {
             let result = self.result(problem, definition);
             let narrowed = result.meet(self[definition.result].padded(ROUNDING));
+            let narrowed = if problem.facts[definition.result.0].is_whole {
+                narrowed.whole()
+            } else {
+                narrowed
+            };
             self[definition.result] = narrowed;
             (!narrowed.is_empty() || !problem.facts[definition.result.0].is_needed).then_some(())?;
         }

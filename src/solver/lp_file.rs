@@ -70,8 +70,11 @@ fn write(program: &Program, goal: &Goal, names: &LpNames) -> String {
         writer.row(&legal(names.rows.get(index), 'r', index), row);
     }
     writer.line("\nBounds");
-    for (name, Variable { lower, upper, .. }) in writer.variables.iter().zip(&program.variables) {
-        _ = match (*lower, *upper) {
+    for (name, &Variable { lower, upper, integer }) in
+        writer.variables.iter().zip(&program.variables)
+    {
+        // GLPK refuses a whole variable with other bounds.
+        _ = match if integer { (lower.ceil(), upper.floor()) } else { (lower, upper) } {
             (0.0, f64::INFINITY) => continue,
             (f64::NEG_INFINITY, f64::INFINITY) => writeln!(writer.text, " {name} free"),
             (lower, f64::INFINITY) => writeln!(writer.text, " {name} >= {lower:?}"),

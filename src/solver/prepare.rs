@@ -70,6 +70,10 @@ impl Prepared {
         is_whole(&self.facts, expression)
     }
 
+    pub fn may_be_tiny(&self, expression: &Linear) -> bool {
+        expression.variables().any(|variable| self.facts[variable.0].is_exponential)
+    }
+
     /// The decisions that these variables depend on, or are.
     pub fn support(&self, variables: impl IntoIterator<Item = VariableId>) -> Vec<VariableId> {
         let mut is_reached = vec![false; self.variables.len()];

@@ -172,10 +172,7 @@ impl Builder<'_> {
             let switches: Vec<_> =
                 values.iter().map(|_| self.program.add(Variable::SWITCH)).collect();
             for (value, is_largest) in values.iter().zip(&switches) {
-                self.if_then_not_above_zero(
-                    (*is_largest).into(),
-                    result.clone().minus(value.clone()),
-                );
+                self.switched((*is_largest).into(), result.clone().minus(value.clone()));
             }
             self.zero(Linear::sum_of(switches).minus(1.0));
         }
@@ -307,12 +304,18 @@ impl Builder<'_> {
     }
 
     fn if_then_not_above_zero(&mut self, condition: Linear, sum: Linear) {
-        let sum = sum.merged();
-        match (self.bounds.of(&condition).ends(), self.bounds.of(&sum).ends().1) {
-            ((_, 0.0), _) => {}
-            ((1.0, _), _) => self.not_above_zero(sum),
-            (_, most) => self.not_above_zero(sum.plus(-most.max(0.0), &condition.negation())),
+        match self.bounds.of(&condition).ends() {
+            (_, 0.0) => {}
+            (1.0, _) => self.not_above_zero(sum),
+            _ => self.switched(condition, sum),
         }
+    }
+
+    /// While the switch is off, the row allows all that the bounds do.
+    fn switched(&mut self, switch: Linear, sum: Linear) {
+        let sum = sum.merged();
+        let (_, most) = self.bounds.of(&sum).ends();
+        self.not_above_zero(sum.plus(-most.max(0.0), &switch.negation()));
     }
 
     fn not_above_zero(&mut self, sum: Linear) {

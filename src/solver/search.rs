@@ -31,6 +31,8 @@ const ENDLESS: f64 = 1e14;
 struct Kept {
     loss: Linear,
     point: Bounds,
+    /// Real decisions only come near a loss of zero, so equally good points differ by this much.
+    slack: f64,
 }
 
 struct Search<'a> {
@@ -71,7 +73,7 @@ pub fn solve(problem: &Problem, losses: &[Linear], effort: Effort) -> Solution {
                 Some(point) => best.insert(point),
             };
             let (faint, strong) = split_off_faint(&problem, &loss, point);
-            kept.push(Kept { loss, point: point.clone() });
+            kept.push(Kept::new(&problem, loss, point));
             if !has_relaxed || !faint.varies() {
                 break;
             }
@@ -118,12 +120,28 @@ fn compare(loss: &Linear, bounds: &Bounds, point: &Bounds) -> Ordering {
 }
 
 impl Kept {
+    fn new(problem: &Prepared, loss: Linear, point: &Bounds) -> Self {
+        let is_real =
+            problem.support(loss.variables()).iter().any(|id| !problem.facts[id.0].is_whole);
+        let slack = if is_real && !problem.may_be_tiny(&loss) { NOISE / 2.0 } else { 0.0 };
+        Self { loss, point: point.clone(), slack }
+    }
+
+    fn may_hold_in(&self, bounds: &Bounds) -> bool {
+        let excess = || bounds.of(&self.loss).low - self.point.of(&self.loss).low;
+        compare(&self.loss, bounds, &self.point).is_le()
+            || self.slack > 0.0 && excess() <= self.slack.into()
+    }
+
     /// `None` for a loss too small or large for ordinary numbers.
     fn row(&self) -> Option<Row> {
         let [reached, size] = [self.point.of(&self.loss).low, size(&self.loss, &self.point)];
         let is_ordinary = size == Wide::ZERO || (1e-200..1e15).contains(&size.to_f64());
         is_ordinary.then(|| {
-            Row::at_most(self.loss.clone(), (reached + size * (GOAL_SLACK / 4.0)).to_f64())
+            Row::at_most(
+                self.loss.clone(),
+                (reached + size * (GOAL_SLACK / 4.0)).to_f64() + self.slack / 2.0,
+            )
         })
     }
 }
@@ -214,8 +232,11 @@ impl<'a> Search<'a> {
     }
 
     fn narrow(&self, bounds: &mut Bounds) -> Option<()> {
-        let best =
-            self.best.iter().map(|point| Kept { loss: self.loss.clone(), point: point.clone() });
+        let best = self.best.iter().map(|point| Kept {
+            loss: self.loss.clone(),
+            point: point.clone(),
+            slack: 0.0,
+        });
         let rows: Vec<Row> =
             self.kept.iter().filter_map(Kept::row).chain(best.filter_map(|it| it.row())).collect();
         bounds.tighten(self.problem, &rows)?;
@@ -223,7 +244,7 @@ impl<'a> Search<'a> {
     }
 
     fn may_improve(&self, bounds: &Bounds) -> Option<()> {
-        let keeps = |kept: &Kept| compare(&kept.loss, bounds, &kept.point).is_le();
+        let keeps = |kept: &Kept| kept.may_hold_in(bounds);
         let improves = |best| compare(self.loss, bounds, best).is_lt();
         (self.kept.iter().all(keeps) && self.best.as_ref().is_none_or(improves)).then_some(())
     }
@@ -231,8 +252,7 @@ impl<'a> Search<'a> {
     fn is_within_gap(&self, bound: Wide) -> bool {
         self.best.as_ref().is_some_and(|best| {
             let size = size(self.loss, best);
-            let may_be_tiny =
-                self.loss.variables().any(|id| self.problem.facts[id.0].is_exponential);
+            let may_be_tiny = self.problem.may_be_tiny(self.loss);
             let noise = if may_be_tiny && size < FAINT.into() { -NOISE } else { NOISE };
             bound + size * GAP + noise.into() >= best.of(self.loss).low
         })
@@ -300,7 +320,7 @@ impl<'a> Search<'a> {
                 })
             });
             let is_as_good = |point: &Bounds| {
-                let keeps = |kept: &Kept| compare(&kept.loss, point, &kept.point).is_le();
+                let keeps = |kept: &Kept| kept.may_hold_in(point);
                 let loses = point.of(self.loss).low - best.of(self.loss).low;
                 point.is_feasible(self.problem)
                     && self.kept.iter().all(keeps)

@@ -147,7 +147,14 @@ fn the_boutique_runs_beside_the_sample_and_follows_pushes() {
         "drain_seconds := 15",
     );
     push();
-    assert_eq!(scenario.get("deployment/detector")["status"]["readyReplicas"], 6);
+    let plan = scenario.git(&[
+        "--git-dir",
+        "../remote.git",
+        "show",
+        &format!("{}:plan.json", scenario.status_branch()),
+    ]);
+    assert!(plan.contains(r#""drain_seconds": 15"#), "{plan}");
+    assert_ne!(scenario.get("deployment/detector-cloud")["metadata"]["generation"], 1);
 
     drop(reconciler);
     let state = || (scenario.writes(), scenario.git(&["ls-remote", "../remote.git"]));

@@ -253,7 +253,7 @@ fn mathprog_model() -> impl Strategy<Value = String> {
         "j in J inter 2..9 by 2",
         "j in J: a[i, j] != 0",
     ]);
-    let rows = select(&["i in I", "i in I: i mod 2 = 1", "i in setof {(k, j) in E} k"]);
+    let rows = select(&["i in I", "i in I: i mod 2 = 1", "i in {k in I: card(N[k]) > 0}"]);
     let row = (rows, terms, factor.clone(), select(&["<=", "<=", ">=", "="]), -3..25);
     let numbers = prop::collection::vec(-4..9, 20);
     let edges = prop::collection::btree_set((1..5, 1..6), 1..12);
