@@ -66,10 +66,6 @@ impl Prepared {
         self.facts[variable.0].definition.map(|index| &self.definitions[index])
     }
 
-    pub fn is_whole(&self, expression: &Linear) -> bool {
-        is_whole(&self.facts, expression)
-    }
-
     pub fn may_be_tiny(&self, expression: &Linear) -> bool {
         expression.variables().any(|variable| self.facts[variable.0].is_exponential)
     }

@@ -16,6 +16,7 @@ const STRICTNESS: f64 = 1e-6;
 const LARGEST_FACTOR: f64 = 1e10;
 const SMALLEST_FACTOR: f64 = 1e-8;
 const MOST_DIGITS: u32 = 24;
+const LARGEST_DENOMINATOR: usize = 1_000;
 
 pub struct Relaxation {
     /// It starts with the problem's variables and rows.
@@ -298,9 +299,18 @@ impl Builder<'_> {
         );
     }
 
-    /// The least by which the sum can exceed a whole number.
+    /// The least by which the sum can exceed a whole number: a third for `n / 3`.
     fn least_step(&self, sum: &Linear) -> f64 {
-        if self.problem.is_whole(sum) { 1.0 } else { STRICTNESS }
+        let is_discrete = sum.variables().all(|variable| self.problem.facts[variable.0].is_whole);
+        let mut numbers = sum.terms().iter().map(|(_, factor)| *factor).chain([sum.constant]);
+        let denominator = numbers.try_fold(1, |so_far: usize, number| {
+            let is_whole = |scaled: f64| (scaled - scaled.round()).abs() < 1e-9;
+            let mut multiples = (so_far..=LARGEST_DENOMINATOR).step_by(so_far);
+            multiples.find(|by| !is_discrete || is_whole(number * *by as f64))
+        });
+        denominator
+            .filter(|_| is_discrete)
+            .map_or(STRICTNESS, |denominator| 1.0 / denominator as f64)
     }
 
     fn if_then_not_above_zero(&mut self, condition: Linear, sum: Linear) {
