@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde_json::Number;
 
 use super::Placed;
-use super::atom::{Tuple, Tuples, subscripted};
+use super::atom::{Tuple, subscripted};
+use super::set::Product;
 use super::syntax::Statement;
 use crate::diagnostic::Position;
 use crate::fleet::MetricName;
@@ -34,7 +35,7 @@ pub struct Instance {
 pub(super) struct Family {
     pub statement: usize,
     pub first: VariableId,
-    pub members: Tuples,
+    pub members: Product,
 }
 
 /// One member of a constraint, or what a variable's declaration asks beyond plain bounds.
@@ -54,7 +55,7 @@ pub struct Objective {
 
 impl Family {
     pub fn variable(&self, subscripts: &Tuple) -> Option<VariableId> {
-        self.members.get_index_of(subscripts).map(|index| VariableId(self.first.0 + index))
+        self.members.index_of(subscripts).map(|index| VariableId(self.first.0 + index))
     }
 }
 
@@ -75,9 +76,9 @@ impl Instance {
     pub fn variables(&self) -> impl Iterator<Item = (VariableId, String, &Position)> {
         self.families.iter().flat_map(|Family { statement, first, members }| {
             let Statement { name, position, .. } = &self.statements[*statement];
-            (first.0..)
-                .zip(members)
-                .map(move |(id, member)| (VariableId(id), subscripted(name, member), position))
+            (0..members.len()).map(move |index| {
+                (VariableId(first.0 + index), subscripted(name, &members.get(index)), position)
+            })
         })
     }
 

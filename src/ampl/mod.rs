@@ -9,6 +9,7 @@ mod instance;
 mod lexer;
 mod limits;
 mod parse;
+mod set;
 mod surroundings;
 mod syntax;
 mod translate;

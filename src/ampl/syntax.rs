@@ -81,6 +81,8 @@ pub struct Entry {
     /// For each dimension of the set: what it must equal, or `None` for a new dummy.
     pub pattern: Vec<Option<Expression>>,
     pub set: Expression,
+    /// Whether the set reads no dummy from outside itself.
+    pub is_independent: bool,
 }
 
 #[derive(Debug)]

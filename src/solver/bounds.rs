@@ -9,7 +9,7 @@ use super::wide::Wide;
 use super::{Linear, Row, VariableId};
 
 /// What rounding may put a sum off by, relative to its terms.
-pub const ROUNDING: f64 = 1e-11;
+const ROUNDING: f64 = 1e-13;
 /// The same for a sum with real decisions, which HiGHS chose. It is absolute for those under 1.
 const SOLVER_ERROR: f64 = 2e-9;
 const MOST_ROUNDS: usize = 8;
@@ -223,9 +223,10 @@ impl Bounds {
         let errors = sum.terms().iter().map(|&(variable, factor)| {
             let size = self[variable].abs().low;
             let facts = problem.facts[variable.0];
-            let error = match facts.definition {
-                _ if facts.is_whole || !size.is_finite() => size.min(1e9.into()) * ROUNDING,
-                Some(_) if facts.is_exponential => size * SOLVER_ERROR,
+            let error = match size {
+                _ if !size.is_finite() => Wide::ZERO,
+                _ if !facts.is_real => size * ROUNDING,
+                _ if facts.is_exponential => size * SOLVER_ERROR,
                 _ => size.max(Wide::ONE) * SOLVER_ERROR,
             };
             error * factor.abs()

@@ -37,10 +37,12 @@ impl Linear {
         variables.into_iter().map(|variable| (variable, 1.0)).collect()
     }
 
+    #[inline]
     pub fn varies(&self) -> bool {
         !self.terms.is_empty()
     }
 
+    #[inline]
     pub fn as_constant(&self) -> Option<f64> {
         (!self.varies()).then_some(self.constant)
     }
@@ -72,8 +74,11 @@ impl Linear {
     }
 
     /// Adds `factor * other`.
+    #[inline]
     pub fn add(&mut self, factor: f64, other: &Self) {
-        self.terms.extend(other.terms.iter().map(|(variable, own)| (*variable, factor * own)));
+        for (variable, own) in &other.terms {
+            self.terms.push((*variable, factor * own));
+        }
         self.constant += factor * other.constant;
     }
 

@@ -1,6 +1,6 @@
 //! Writes a problem in the CPLEX LP format, which most solvers read.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 use super::bounds::Bounds;
 use super::prepare::Prepared;
@@ -34,6 +34,16 @@ struct Writer {
     text: String,
     line_start: usize,
     variables: Vec<String>,
+}
+
+/// A number in as few characters as give it back exactly.
+struct Short(f64);
+
+impl fmt::Display for Short {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let whole = self.0 as i32;
+        if f64::from(whole) == self.0 { whole.fmt(f) } else { write!(f, "{:?}", self.0) }
+    }
 }
 
 impl Problem {
@@ -77,8 +87,10 @@ fn write(program: &Program, goal: &Goal, names: &LpNames) -> String {
         _ = match if integer { (lower.ceil(), upper.floor()) } else { (lower, upper) } {
             (0.0, f64::INFINITY) => continue,
             (f64::NEG_INFINITY, f64::INFINITY) => writeln!(writer.text, " {name} free"),
-            (lower, f64::INFINITY) => writeln!(writer.text, " {name} >= {lower:?}"),
-            (lower, upper) => writeln!(writer.text, " {lower:?} <= {name} <= {upper:?}"),
+            (lower, f64::INFINITY) => writeln!(writer.text, " {name} >= {}", Short(lower)),
+            (lower, upper) => {
+                writeln!(writer.text, " {} <= {name} <= {}", Short(lower), Short(upper))
+            }
         };
     }
     let whole = writer.variables.iter().zip(&program.variables).filter(|(_, it)| it.integer);
@@ -105,7 +117,7 @@ impl Writer {
             if !expression.varies() {
                 self.text.extend([" 0 ", ONE]);
             }
-            _ = writeln!(self.text, " {relation} {:?}", bound - expression.constant + 0.0);
+            _ = writeln!(self.text, " {relation} {}", Short(bound - expression.constant));
         }
     }
 
@@ -120,7 +132,7 @@ impl Writer {
             }
             self.text.push_str(if *factor < 0.0 { " - " } else { " + " });
             if factor.abs() != 1.0 {
-                _ = write!(self.text, "{:?} ", factor.abs());
+                _ = write!(self.text, "{} ", Short(factor.abs()));
             }
             self.text.push_str(name);
         }
@@ -136,7 +148,7 @@ fn legal(name: Option<&String>, kind: char, index: usize) -> String {
     let starts_with = |start: &str| name.get(..3).is_some_and(|it| it.eq_ignore_ascii_case(start));
     if starts_with("inf")
         || starts_with("nan")
-        || KEYWORDS.iter().any(|word| word.eq_ignore_ascii_case(name))
+        || !name.ends_with(']') && KEYWORDS.iter().any(|word| word.eq_ignore_ascii_case(name))
     {
         legal.push('~');
     }

@@ -25,6 +25,10 @@ pub struct Facts {
     /// Whether a point at which it is undefined is infeasible.
     pub is_needed: bool,
     pub is_whole: bool,
+    /// Whether it depends on a decision that need not be whole.
+    pub is_real: bool,
+    /// Whether it comes from a function that can only be relaxed.
+    pub is_curved: bool,
     /// Whether it comes from `exp`, and so may be tiny and still matter.
     pub is_exponential: bool,
 }
@@ -178,21 +182,38 @@ fn in_order(rows: &[Row], mut by_result: Vec<Option<Definition>>) -> Vec<Definit
 }
 
 fn facts(variables: &[Variable], rows: &[Row], definitions: &[Definition]) -> Vec<Facts> {
-    let mut facts: Vec<Facts> =
-        variables.iter().map(|it| Facts { is_whole: it.integer, ..Facts::default() }).collect();
+    let mut facts: Vec<Facts> = variables
+        .iter()
+        .map(|it| Facts { is_whole: it.integer, is_real: !it.integer, ..Facts::default() })
+        .collect();
     for (index, definition) in definitions.iter().enumerate() {
         use Operation::*;
         let is_whole = match definition.operation {
             Floor | IsAtMostZero | Any => true,
-            Quotient | Power | Exp | Log => false,
+            Quotient | Exp | Log => false,
+            Power => {
+                is_whole(&facts, definition.argument(0))
+                    && definition
+                        .argument(1)
+                        .as_constant()
+                        .is_some_and(|it| it >= 0.0 && it.fract() == 0.0)
+            }
             Same | Product | Abs | Max | Choice => {
                 definition.arguments.iter().all(|argument| is_whole(&facts, argument))
             }
         };
-        let is_exponential = definition.operation == Exp
-            || !is_whole && definition.inputs().any(|input| facts[input.0].is_exponential);
-        facts[definition.result.0] =
-            Facts { definition: Some(index), is_needed: false, is_whole, is_exponential };
+        let inherits = |fact: fn(Facts) -> bool| {
+            !is_whole && definition.inputs().any(|input| fact(facts[input.0]))
+        };
+        facts[definition.result.0] = Facts {
+            definition: Some(index),
+            is_needed: false,
+            is_whole,
+            is_real: inherits(|it| it.is_real),
+            is_curved: !is_whole && matches!(definition.operation, Quotient | Power | Exp | Log)
+                || inherits(|it| it.is_curved),
+            is_exponential: definition.operation == Exp || inherits(|it| it.is_exponential),
+        };
     }
     for variable in rows.iter().flat_map(|row| row.expression.variables()) {
         facts[variable.0].is_needed = true;

@@ -77,12 +77,12 @@ pub fn relax(problem: &Prepared, bounds: &Bounds, extra: &[Row], loss: &Linear) 
     for definition in problem.definitions.iter().rev() {
         let pressure = pressures[definition.result.0];
         let is_settled = definition.inputs().all(|input| bounds[input].is_point());
-        if is_settled || bounds[definition.result].is_empty() {
-            continue;
+        if !is_settled && !bounds[definition.result].is_empty() {
+            builder.is_exact = true;
+            builder.tie(definition, pressure);
+            loose.extend((!builder.is_exact).then_some(definition.result));
         }
-        builder.is_exact = true;
-        builder.tie(definition, pressure);
-        loose.extend((!builder.is_exact).then_some(definition.result));
+        // Also if it is settled: its inputs may be so only because the rows demand it.
         for (index, argument) in definition.arguments.iter().enumerate() {
             let passed_on = match (definition.operation, index) {
                 (Operation::Same | Operation::Max | Operation::Any, _)
@@ -300,17 +300,31 @@ impl Builder<'_> {
     }
 
     /// The least by which the sum can exceed a whole number: a third for `n / 3`.
-    fn least_step(&self, sum: &Linear) -> f64 {
-        let is_discrete = sum.variables().all(|variable| self.problem.facts[variable.0].is_whole);
-        let mut numbers = sum.terms().iter().map(|(_, factor)| *factor).chain([sum.constant]);
+    fn least_step(&mut self, sum: &Linear) -> f64 {
+        let (fixed, open): (Vec<_>, Vec<_>) =
+            sum.terms().iter().copied().partition(|(id, _)| self.bounds[*id].is_point());
+        let facts = || open.iter().map(|(variable, _)| self.problem.facts[variable.0]);
+        // A curve can come closer than any margin, so there the search has to decide.
+        if facts().any(|it| it.is_exponential || it.is_curved && !it.is_real) {
+            self.is_exact = false;
+            return 0.0;
+        } else if !facts().all(|it| it.is_whole) {
+            return STRICTNESS;
+        }
+        let constant = sum.constant + self.bounds.of(&fixed.into_iter().collect()).ends().0;
+        let mut numbers = open.iter().map(|(_, factor)| *factor).chain([constant]);
         let denominator = numbers.try_fold(1, |so_far: usize, number| {
-            let is_whole = |scaled: f64| (scaled - scaled.round()).abs() < 1e-9;
-            let mut multiples = (so_far..=LARGEST_DENOMINATOR).step_by(so_far);
-            multiples.find(|by| !is_discrete || is_whole(number * *by as f64))
+            let is_whole = |scaled: f64| (scaled - scaled.round()).abs() <= 1e-13 * scaled.abs();
+            (so_far..=LARGEST_DENOMINATOR).step_by(so_far).find(|by| is_whole(number * *by as f64))
         });
-        denominator
-            .filter(|_| is_discrete)
-            .map_or(STRICTNESS, |denominator| 1.0 / denominator as f64)
+        denominator.map_or_else(
+            || {
+                self.is_exact &=
+                    !sum.variables().any(|variable| self.problem.facts[variable.0].is_curved);
+                if self.is_exact { STRICTNESS } else { 0.0 }
+            },
+            |denominator| 1.0 / denominator as f64,
+        )
     }
 
     fn if_then_not_above_zero(&mut self, condition: Linear, sum: Linear) {

@@ -121,8 +121,7 @@ fn compare(loss: &Linear, bounds: &Bounds, point: &Bounds) -> Ordering {
 
 impl Kept {
     fn new(problem: &Prepared, loss: Linear, point: &Bounds) -> Self {
-        let is_real =
-            problem.support(loss.variables()).iter().any(|id| !problem.facts[id.0].is_whole);
+        let is_real = loss.variables().any(|variable| problem.facts[variable.0].is_real);
         let slack = if is_real && !problem.may_be_tiny(&loss) { NOISE / 2.0 } else { 0.0 };
         Self { loss, point: point.clone(), slack }
     }

@@ -36,11 +36,6 @@ const CURVED: (&[&str], &[&str]) = (
 const SMOOTH: (&[&str], &[&str]) =
     (&["sqrt(1 + (@)^2)", "exp(-abs(@) / 4)", "(@)^2"], &["+", "-", "*", "max"]);
 
-/// So that `ceil(sqrt(2)^2)` is 2.
-fn snapped(number: f64) -> f64 {
-    if (number - number.round()).abs() < 1e-12 { number.round() } else { number }
-}
-
 impl Term {
     fn text(&self) -> String {
         match self {
@@ -58,12 +53,13 @@ impl Term {
         }
     }
 
-    fn at(&self, point: [f64; 3]) -> Option<f64> {
+    /// Numbers within `blur` of each other count as equal.
+    fn at(&self, point: [f64; 3], blur: f64) -> Option<f64> {
         let value = match self {
             Self::Number(number) => f64::from(*number),
             Self::Variable(index) => point[*index],
             Self::Call(pattern, inner) => {
-                let inner = inner.at(point)?;
+                let inner = inner.at(point, blur)?;
                 match *pattern {
                     "abs(@)" => inner.abs(),
                     "floor(@ / 3)" => (inner / 3.0).floor(),
@@ -78,7 +74,7 @@ impl Term {
                 }
             }
             Self::Pair(operator, a, b) => {
-                let (a, b) = (a.at(point)?, b.at(point)?);
+                let (a, b) = (a.at(point, blur)?, b.at(point, blur)?);
                 match *operator {
                     "+" => a + b,
                     "-" => a - b,
@@ -88,9 +84,12 @@ impl Term {
                     _ => a.max(b),
                 }
             }
-            Self::If(condition, a, b) => if condition.at(point)? { a } else { b }.at(point)?,
+            Self::If(condition, a, b) => {
+                if condition.at(point, blur)? { a } else { b }.at(point, blur)?
+            }
         };
-        value.is_finite().then(|| if value.abs() < 0.5 { value } else { snapped(value) })
+        let is_nearly_whole = (value - value.round()).abs() <= blur;
+        value.is_finite().then(|| if is_nearly_whole { value.round() } else { value })
     }
 }
 
@@ -103,19 +102,16 @@ impl Condition {
         }
     }
 
-    fn at(&self, point: [f64; 3]) -> Option<bool> {
+    fn at(&self, point: [f64; 3], blur: f64) -> Option<bool> {
         let either = |a: Option<bool>, b: Option<bool>| {
             if a == Some(true) || b == Some(true) { Some(true) } else { a.and(b) }
         };
         let not = |truth: Option<bool>| truth.map(|it| !it);
         match self {
             Self::Compare(relation, a, b) => {
-                let (a, b) = (a.at(point)?, b.at(point)?);
-                let order = if (a - b).abs() <= 1e-12 * a.abs() {
-                    0
-                } else {
-                    a.total_cmp(&b) as i8 * i8::from(a != b)
-                };
+                let (a, b) = (a.at(point, blur)?, b.at(point, blur)?);
+                let order =
+                    if (a - b).abs() <= blur * (1.0 + a.abs()) { 0 } else { a.total_cmp(&b) as i8 };
                 Some(match *relation {
                     "<=" => order <= 0,
                     ">=" => order >= 0,
@@ -124,10 +120,10 @@ impl Condition {
                     _ => order != 0,
                 })
             }
-            Self::Not(inner) => not(inner.at(point)),
-            Self::Connect("or", a, b) => either(a.at(point), b.at(point)),
-            Self::Connect("==>", a, b) => either(not(a.at(point)), b.at(point)),
-            Self::Connect(_, a, b) => not(either(not(a.at(point)), not(b.at(point)))),
+            Self::Not(inner) => not(inner.at(point, blur)),
+            Self::Connect("or", a, b) => either(a.at(point, blur), b.at(point, blur)),
+            Self::Connect("==>", a, b) => either(not(a.at(point, blur)), b.at(point, blur)),
+            Self::Connect(_, a, b) => not(either(not(a.at(point, blur)), not(b.at(point, blur)))),
         }
     }
 }
@@ -184,11 +180,27 @@ fn model_text(declaration: &str, (constraints, [first, second]): &Parts) -> Stri
     )
 }
 
-fn objectives_at((constraints, [first, second]): &Parts, point: [f64; 3]) -> Option<(f64, f64)> {
-    constraints
-        .iter()
-        .all(|it| it.at(point) == Some(true))
-        .then(|| first.at(point).zip(second.at(point)))?
+fn objectives_at(parts: &Parts, point: [f64; 3]) -> Option<(f64, f64)> {
+    blurred_objectives_at(parts, point, 0.0)
+}
+
+fn blurred_objectives_at(
+    (constraints, goals): &Parts,
+    point: [f64; 3],
+    blur: f64,
+) -> Option<(f64, f64)> {
+    let is_feasible = constraints.iter().all(|it| it.at(point, blur) == Some(true));
+    is_feasible.then(|| goals[0].at(point, blur).zip(goals[1].at(point, blur)))?
+}
+
+/// Such as whether `sqrt(2)^2 = 2`, which has no right answer in floating point.
+fn hangs_on_rounding(parts: &Parts, point: [f64; 3]) -> bool {
+    match (objectives_at(parts, point), blurred_objectives_at(parts, point, 1e-11)) {
+        (Some(sharp), Some(blurred)) => {
+            !is_close(sharp.0, blurred.0) || !is_close(sharp.1, blurred.1)
+        }
+        (sharp, blurred) => sharp != blurred,
+    }
 }
 
 fn grid(values: impl Iterator<Item = f64> + Clone) -> impl Iterator<Item = [f64; 3]> {
@@ -197,6 +209,7 @@ fn grid(values: impl Iterator<Item = f64> + Clone) -> impl Iterator<Item = [f64;
 
 fn assert_best_of_all(parts: &Parts, most: i32) -> Result<(), TestCaseError> {
     let text = model_text(&format!("in integer [-2, {most}]"), parts);
+    prop_assume!(!grid((-2..=most).map(f64::from)).any(|point| hangs_on_rounding(parts, point)));
     let answer = solve(&text, &[]);
     let all = grid((-2..=most).map(f64::from))
         .filter_map(|point| objectives_at(parts, point))
@@ -308,6 +321,7 @@ fn config(cases: u32) -> ProptestConfig {
         cases,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
+        max_global_rejects: cases,
         ..ProptestConfig::default()
     }
 }
@@ -340,7 +354,7 @@ proptest! {
         if let Some(best) = points.filter_map(|point| Some(objectives_at(&parts, point)?.0)).min_by(f64::total_cmp) {
             prop_assert!(matches!(answer.status, Status::Optimal | Status::Feasible), "{text}\n{answer:?}");
             let point = NAMES.map(|name| answer.values[name]);
-            let (value, used) = (goal.at(point).unwrap(), limit.at(point).unwrap());
+            let (value, used) = (goal.at(point, 0.0).unwrap(), limit.at(point, 0.0).unwrap());
             prop_assert!(used < 2.0 + 1e-5 && (value < best || is_close(value, best)), "{text}\n{best} {answer:?}");
         }
     }

@@ -89,6 +89,25 @@ fn every_way_to_declare() {
 }
 
 #[test]
+fn a_domain_has_the_members_that_its_loops_give() {
+    let cases = [
+        ("i in 1..3, j in 2..6 by 2", 9.0),
+        ("i in 1..3, j in setof {k in 5..9} i + 1", 3.0),
+        ("i in 1..3, j in {k in 1..3: k >= i}", 6.0),
+        ("i in 1..2, j in {k in 1..4: k > 1}", 6.0),
+        ("(i, j) in {(1, 5), (2, 4)}", 2.0),
+        ("i in 1..0, j in 1..1 / 0", 0.0),
+    ];
+    for (domain, members) in cases {
+        let model = format!(
+            "var x {{{domain}}} >= 0, <= 10 * i + j;
+            maximize all: sum {{{domain}}} (x[i, j] - 10 * i - j + 1);"
+        );
+        assert_optimum(&model, &[("all", members)]);
+    }
+}
+
+#[test]
 fn every_form_of_data_gives_the_same_values() {
     let model = "set K dimen 2; param p {K} default 4; param q {K}, default 0;
         var x; c: x = sum {(i, j) in K} p[i, j] * length(i) * j; data;";

@@ -37,7 +37,7 @@ fn a_model_without_an_answer_names_the_constraint() {
         repo(&[("app.yaml", &app("a", &[API])), ("size.mod", MODEL)], &[vec![node("a", 16, "1")]]);
     let run = repo.stowage(&["plan", "-o", "json", "--metric", "load=70"]).exits(1);
     let plan = run
-        .says("size.mod:4:16: no size within the variables' bounds satisfies `keep_up`\n")
+        .says("size.mod:4:16: no size within the variables' bounds satisfies `keep_up` (line 4)\n")
         .json();
     assert_eq!([&plan["status"], &plan["applications"][0]["state"]], ["infeasible", "unplaced"]);
 }
@@ -54,7 +54,7 @@ fn models_find_their_application_or_say_why_not() {
     repo.edit("apps/a.yaml", "name: a,", "name: a, annotations: {stowage.dev/model: sise.mod},");
     repo.stowage(&["check"]).exits(1).says("there is no model `sise.mod`");
     repo.edit("apps/a.yaml", "sise.mod", "size.mod");
-    repo.stowage(&["check"]).ok().says("0 warnings");
+    repo.stowage(&["check"]).ok().says("no metric supplies `load`").says("1 warning");
     repo.write("apps/size.mod", "var faceDetecton.cpu;\nvar faceDetection.replica;");
     repo.stowage(&["check"])
         .exits(1)

@@ -56,7 +56,10 @@ impl<'a> Parser<'a> {
         let mut indexing = Indexing::default();
         loop {
             let places = self.places()?;
+            let lowest_before = std::mem::replace(&mut self.lowest_read, usize::MAX);
             let set = self.expression(Rank::Union)?;
+            let is_independent = self.lowest_read >= self.dummies.len();
+            self.lowest_read = self.lowest_read.min(lowest_before);
             if places.is_empty() && indexing.entries.is_empty() && !matches!(set.kind, Kind::Set(_))
             {
                 let rest = match self.take(",") {
@@ -66,7 +69,7 @@ impl<'a> Parser<'a> {
                 return Ok(Braced::Members([set].into_iter().chain(rest).collect()));
             }
             let set = self.fixed_set(set);
-            indexing.entries.push(self.entry(places, set));
+            indexing.entries.push(Entry { is_independent, ..self.entry(places, set) });
             // Each entry is a loop inside the one before it.
             self.depth += 1;
             self.within(limits::DIMENSIONS, indexing.dimension().max(indexing.entries.len()))?;
@@ -153,7 +156,7 @@ impl<'a> Parser<'a> {
                 None
             }
         });
-        Entry { pattern: pattern.collect(), set }
+        Entry { pattern: pattern.collect(), set, is_independent: false }
     }
 
     fn listed(&mut self, position: Position, members: Vec<Expression>) -> Parsed<Expression> {

@@ -47,6 +47,8 @@ struct Parser<'a> {
     behind: usize,
     /// The dummies in scope, by slot. Some have no name.
     dummies: Vec<&'a str>,
+    /// The lowest slot that the set at hand has read.
+    lowest_read: usize,
     depth: usize,
     /// Whether the statement at hand has a mistake, or reads one that has.
     is_broken: bool,
@@ -122,6 +124,7 @@ impl<'a> Parser<'a> {
             next: Lexeme::at(&file.text, offset, section),
             behind: offset,
             dummies: Vec::new(),
+            lowest_read: 0,
             depth: 0,
             is_broken: false,
             reads: BTreeSet::new(),

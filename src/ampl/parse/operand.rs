@@ -234,6 +234,7 @@ impl Parser<'_> {
         let subscripts = if self.take("[") { self.list("]", Self::subscript)? } else { Vec::new() };
         if let Some(slot) = self.dummies.iter().rposition(|dummy| *dummy == name) {
             self.count_subscripts(name, 0, &subscripts, &position);
+            self.lowest_read = self.lowest_read.min(slot);
             return self.make(position, Kind::Scalar, Form::Dummy(slot));
         } else if let Some(&number) = self.model.numbers.get(name) {
             return self.declared(number, subscripts, position);

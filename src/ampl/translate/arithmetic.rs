@@ -35,6 +35,7 @@ impl Value {
     }
 
     /// A text that spells a number counts as one.
+    #[inline]
     pub(super) fn into_linear(self, position: &Position) -> Outcome<Linear> {
         match self {
             Self::Number(number) => Ok(number),
@@ -75,11 +76,31 @@ impl Translator<'_> {
         value
     }
 
+    /// Most operands are a literal or a dummy, and are worth a short cut.
+    #[inline]
+    fn at_hand<'e>(&'e self, expression: &'e Expression) -> Option<&'e Atom> {
+        match &expression.form {
+            Form::Literal(atom) => Some(atom),
+            Form::Dummy(slot) => self.dummies.get(self.frame + slot),
+            _ => None,
+        }
+    }
+
+    #[inline]
     pub(super) fn linear(&mut self, expression: &Expression) -> Outcome<Linear> {
+        if let Some(&Atom::Number(number)) = self.at_hand(expression) {
+            self.steps += 1;
+            return Ok(number.into());
+        }
         self.value(expression)?.into_linear(&expression.position)
     }
 
+    #[inline]
     pub(super) fn atom(&mut self, expression: &Expression) -> Outcome<Atom> {
+        if let Some(atom) = self.at_hand(expression).cloned() {
+            self.steps += 1;
+            return Ok(atom);
+        }
         self.value(expression)?.as_atom().ok_or_else(|| not_fixed(&expression.position))
     }
 
@@ -116,7 +137,14 @@ impl Translator<'_> {
         let mut left = self.linear(first)?;
         for (operator, operand) in rest {
             let right = self.linear(operand)?;
-            left = self.apply(*operator, left, right, &operand.position)?;
+            match left
+                .as_constant()
+                .zip(right.as_constant())
+                .and_then(|(a, b)| plainly(*operator, a, b))
+            {
+                Some(number) => left.constant = number,
+                None => left = self.apply(*operator, left, right, &operand.position)?,
+            }
         }
         Ok(Value::Number(left))
     }
@@ -204,17 +232,23 @@ impl Translator<'_> {
         indexing: &Indexing,
         body: &Expression,
     ) -> Outcome<Value> {
-        let (operator, mut total) = match iteration {
-            Iteration::Sum => (Operator::Plus, Linear::default()),
-            Iteration::Product => (Operator::Times, 1.0.into()),
+        let mut total = match iteration {
+            Iteration::Sum => Linear::default(),
+            Iteration::Product => 1.0.into(),
             _ => return self.extreme(iteration, indexing, body),
         };
         self.each(indexing, &mut |this| {
             let term = this.linear(body)?;
-            total = this.apply(operator, std::mem::take(&mut total), term, &body.position)?;
-            Ok(())
+            if iteration == Iteration::Product {
+                total =
+                    this.apply(Operator::Times, std::mem::take(&mut total), term, &body.position)?;
+                return Ok(());
+            }
+            total.add(1.0, &term);
+            this.spend(term.terms().len(), &body.position)?;
+            within(limits::STORED, total.terms().len(), &body.position)
         })?;
-        Ok(Value::Number(total))
+        self.checked(total, false, &body.position).map(Value::Number)
     }
 
     fn extreme(
@@ -250,7 +284,7 @@ impl Translator<'_> {
         let first = arguments.first().ok_or(Stop::Unknown)?;
         let second = |this: &mut Self| arguments.get(1).map(|it| this.number(it)).transpose();
         let result = match callee {
-            Callee::Card => (self.set(first)?.len(position)? as f64).into(),
+            Callee::Card => (self.set(first)?.size(position)? as f64).into(),
             Callee::Length => (self.atom(first)?.text().chars().count() as f64).into(),
             Callee::Substring => return self.substring(arguments),
             Callee::Sine => self.number(first)?.sin().into(),
@@ -331,6 +365,20 @@ impl Translator<'_> {
         let variable = self.instance.placed.entry(placed).or_insert_with(|| problem.add(variable));
         Ok(Value::Number((*variable).into()))
     }
+}
+
+/// Everyday arithmetic on two numbers; `None` for whatever needs more care.
+#[inline]
+fn plainly(operator: Operator, a: f64, b: f64) -> Option<f64> {
+    let result = match operator {
+        Operator::Plus => a + b,
+        Operator::Minus => a - b,
+        Operator::Times => a * b,
+        Operator::Divide => a / b,
+        Operator::Mod => a - b * (a / b).floor(),
+        _ => return None,
+    };
+    result.is_finite().then_some(result)
 }
 
 pub(super) fn not_finite(position: &Position) -> Stop {

@@ -1,8 +1,8 @@
 //! Conditions. Their value is 1 or 0, and may depend on variables.
 
 use super::arithmetic::{Value, not_fixed};
-use super::sets::Set;
 use super::{Outcome, Stop, Translator};
+use crate::ampl::set::Set;
 use crate::ampl::syntax::{Expression, Form, Indexing, Iteration, Kind, Operator, Relation};
 use crate::diagnostic::Position;
 use crate::solver::Linear;

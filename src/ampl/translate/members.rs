@@ -5,10 +5,10 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::arithmetic::Value;
-use super::sets::Set;
 use super::{Outcome, Stop, Translator, mistake};
 use crate::ampl::atom::{Atom, ByTuple, Tuple, member, subscripted};
-use crate::ampl::syntax::{Attributes, Form, Given, Role, Statement};
+use crate::ampl::set::Set;
+use crate::ampl::syntax::{Attributes, Expression, Form, Given, Role, Statement};
 use crate::diagnostic::Position;
 use crate::fleet::MetricName;
 
@@ -23,6 +23,26 @@ pub struct Known {
     pub family: Option<usize>,
     /// Whatever reads it is left out.
     pub has_failed: bool,
+    /// Its members are quicker to compute again than to keep. So a sparse table does not fill up
+    /// with copies of its default.
+    is_quick: bool,
+    /// Where in its data the last value was, and how far that was from the one before.
+    last: usize,
+    stride: usize,
+}
+
+impl Known {
+    /// Loops read a table along a row or a column. Guessing the next place spares most hashing.
+    fn find<'d, T>(&mut self, data: &'d ByTuple<T>, subscripts: &Tuple) -> Option<&'d T> {
+        let guess = self.last.wrapping_add(self.stride);
+        let guessed = data.get_index(guess).filter(|(key, _)| *key == subscripts);
+        let (index, value) = match guessed {
+            Some((_, value)) => (guess, value),
+            None => data.get_full(subscripts).map(|(index, _, value)| (index, value))?,
+        };
+        (self.last, self.stride) = (index, index.wrapping_sub(self.last));
+        Some(value)
+    }
 }
 
 impl Translator<'_> {
@@ -41,20 +61,20 @@ impl Translator<'_> {
                 .map(|it| Value::Number(it.into()))
                 .ok_or_else(|| outside(statement, subscripts, position));
         } else if let Role::Param { data, .. } = &statement.role
-            && let Some(given) = data.get(subscripts)
+            && let Some(given) = self.known[number].find(data, subscripts)
         {
             return Ok((&given.value).into());
         }
-        let value = match (known.values.get(subscripts), &statement.role) {
-            (Some(value), _) => value.clone(),
-            (None, Role::Param { attributes, .. }) => {
-                self.compute(number, subscripts, position)?;
-                match (self.known[number].values.get(subscripts), attributes.default.as_deref()) {
-                    (Some(value), _) => value.clone(),
-                    (None, default) => self.value(default.ok_or(Stop::Unknown)?)?,
-                }
+        let known = &self.known[number];
+        let value = match known.values.get(subscripts) {
+            Some(value) => value.clone(),
+            None if known.is_quick && self.depth <= DEEPEST => {
+                self.param_value(number, subscripts, position)?
             }
-            _ => return Err(Stop::Unknown),
+            None => {
+                self.compute(number, subscripts, position)?;
+                self.known[number].values.get(subscripts).cloned().ok_or(Stop::Unknown)?
+            }
         };
         if let Value::Number(sum) = &value {
             self.spend(sum.terms().len(), position)?;
@@ -86,6 +106,12 @@ impl Translator<'_> {
         let (is_single, position) = (statement.domain.entries.is_empty(), &statement.position);
         match &statement.role {
             Role::Param { attributes, data } => {
+                let formula = attributes.value.as_deref().or(attributes.default.as_deref());
+                let is_plain = attributes.within.is_empty()
+                    && statement.domain.condition.is_none()
+                    && attributes.bounds.iter().all(|(_, bound)| is_quick(bound, 0));
+                self.known[number].is_quick =
+                    !is_single && is_plain && formula.is_some_and(|it| is_quick(it, 4));
                 for (subscripts, Given { value, position }) in data {
                     self.in_frame(statement, subscripts, position, |this| {
                         this.check_value(statement, attributes, value, position)
@@ -130,13 +156,10 @@ impl Translator<'_> {
         let depth = std::mem::take(&mut self.depth);
         self.is_computing_member = true;
         let outcome = match self.compute_now(number, subscripts, position) {
-            Err(Stop::Needs(..)) => {
-                self.is_catching_up = true;
-                self.compute_in_turn((number, subscripts.clone()), position)
-            }
+            Err(Stop::Needs(..)) => self.compute_in_turn((number, subscripts.clone()), position),
             outcome => outcome,
         };
-        (self.is_computing_member, self.is_catching_up, self.depth) = (false, false, depth);
+        (self.is_computing_member, self.depth) = (false, depth);
         outcome
     }
 
@@ -171,33 +194,42 @@ impl Translator<'_> {
         position: &Position,
     ) -> Outcome<()> {
         let statement = &self.statements[number];
-        let (Role::Param { attributes, .. } | Role::Set { attributes, .. }) = &statement.role
-        else {
-            return Err(Stop::Unknown);
+        let size = if let Role::Set { attributes, .. } = &statement.role {
+            let set = self.in_frame(statement, subscripts, position, |this| {
+                let set = this.set(formula(statement, attributes, subscripts, position)?)?;
+                this.check_set(statement, attributes, &set, &statement.position).map(|()| set)
+            })?;
+            let size = if let Set::Listed(members) = &set {
+                members.iter().map(|it| 2 + it.len()).sum()
+            } else {
+                0
+            };
+            self.known[number].sets.insert(subscripts.clone(), set);
+            size
+        } else {
+            let value = self.param_value(number, subscripts, position)?;
+            let size = if let Value::Number(sum) = &value { sum.terms().len() } else { 0 };
+            self.known[number].values.insert(subscripts.clone(), value);
+            size
         };
+        self.store(2 + subscripts.len() + size, position)
+    }
+
+    fn param_value(
+        &mut self,
+        number: usize,
+        subscripts: &Tuple,
+        position: &Position,
+    ) -> Outcome<Value> {
+        let statement = &self.statements[number];
+        let Role::Param { attributes, .. } = &statement.role else { return Err(Stop::Unknown) };
         let measured =
             statement.is_metric().then(|| self.metrics.get(&MetricName::new(&statement.name)));
-        let formula = attributes.value.as_deref().or(attributes.default.as_deref());
         self.in_frame(statement, subscripts, position, |this| {
-            let value = match (measured, formula) {
-                (Some(Some(measured)), _) => Value::Number((*measured).into()),
-                (Some(None), None) => return Err(Stop::Unknown),
-                (None, None) => {
-                    let name = subscripted(&statement.name, subscripts);
-                    let hint = "give it one in a data section, or a `default`";
-                    return Err(mistake(position, format!("`{name}` has no value"), hint));
-                }
-                (_, Some(formula)) if matches!(statement.role, Role::Set { .. }) => {
-                    let set = this.set(formula)?;
-                    this.check_set(statement, attributes, &set, &statement.position)?;
-                    if let Set::Listed(members) = &set {
-                        this.store(members.iter().map(|member| 2 + member.len()).sum(), position)?;
-                    }
-                    this.store(2 + subscripts.len(), position)?;
-                    this.known[number].sets.insert(subscripts.clone(), set);
-                    return Ok(());
-                }
-                (_, Some(formula)) => this.value(formula)?,
+            let value = match measured {
+                Some(Some(measured)) => Value::Number((*measured).into()),
+                Some(None) if attributes.default.is_none() => return Err(Stop::Unknown),
+                _ => this.value(formula(statement, attributes, subscripts, position)?)?,
             };
             let value = match value {
                 _ if attributes.symbolic => value,
@@ -206,24 +238,18 @@ impl Translator<'_> {
             if let Some(atom) = value.as_atom() {
                 this.check_value(statement, attributes, &atom, &statement.position)?;
             }
-            // A sparse table would fill up with copies of its default. But what was put off is awaited.
-            if !has_plain_default(attributes) || subscripts.is_empty() || this.is_catching_up {
-                let terms = if let Value::Number(sum) = &value { sum.terms().len() } else { 0 };
-                this.store(2 + subscripts.len() + terms, position)?;
-                this.known[number].values.insert(subscripts.clone(), value);
-            }
-            Ok(())
+            Ok(value)
         })
     }
 
     /// Runs `body` with the statement's dummies set to these subscripts, which must be in its domain.
-    fn in_frame(
+    fn in_frame<T>(
         &mut self,
         statement: &Statement,
         subscripts: &[Atom],
         position: &Position,
-        body: impl FnOnce(&mut Self) -> Outcome<()>,
-    ) -> Outcome<()> {
+        body: impl FnOnce(&mut Self) -> Outcome<T>,
+    ) -> Outcome<T> {
         let outer = std::mem::replace(&mut self.frame, self.dummies.len());
         self.depth += 2;
         let outcome = self.bind(&statement.domain, subscripts).and_then(|is_inside| {
@@ -300,9 +326,32 @@ impl Translator<'_> {
     }
 }
 
-fn has_plain_default(attributes: &Attributes) -> bool {
-    attributes.value.is_none()
-        && attributes.default.as_ref().is_some_and(|it| matches!(it.form, Form::Literal(_)))
+fn formula<'a>(
+    statement: &Statement,
+    attributes: &'a Attributes,
+    subscripts: &[Atom],
+    position: &Position,
+) -> Outcome<&'a Expression> {
+    attributes.value.as_deref().or(attributes.default.as_deref()).ok_or_else(|| {
+        let name = subscripted(&statement.name, subscripts);
+        mistake(
+            position,
+            format!("`{name}` has no value"),
+            "give it one in a data section, or a `default`",
+        )
+    })
+}
+
+/// Arithmetic on a few numbers and dummies.
+fn is_quick(formula: &Expression, depth: usize) -> bool {
+    match &formula.form {
+        Form::Literal(_) | Form::Dummy(_) => true,
+        Form::Chain(first, rest) if depth > 0 && rest.len() < 4 => {
+            is_quick(first, depth - 1)
+                && rest.iter().all(|(_, operand)| is_quick(operand, depth - 1))
+        }
+        _ => false,
+    }
 }
 
 fn outside(statement: &Statement, subscripts: &[Atom], position: &Position) -> Stop {

@@ -47,8 +47,6 @@ struct Translator<'a> {
     frame: usize,
     depth: usize,
     is_computing_member: bool,
-    /// Whether that is one which has been put off.
-    is_catching_up: bool,
     steps: usize,
     stored: usize,
     /// Of the objectives, by their places in the instance.
@@ -72,7 +70,6 @@ pub fn translate(
         frame: 0,
         depth: 0,
         is_computing_member: false,
-        is_catching_up: false,
         steps: 0,
         stored: 0,
         priorities: BTreeMap::new(),
@@ -139,11 +136,13 @@ impl Translator<'_> {
         self.dummies[self.frame..].into()
     }
 
+    #[inline]
     fn spend(&mut self, steps: usize, position: &Position) -> Outcome<()> {
         self.steps = self.steps.saturating_add(steps);
         within(limits::STEPS, self.steps, position)
     }
 
+    #[inline]
     fn store(&mut self, values: usize, position: &Position) -> Outcome<()> {
         self.stored += values;
         within(limits::STORED, self.stored, position)
@@ -155,6 +154,11 @@ fn within(limit: Limit, amount: usize, position: &Position) -> Outcome<()> {
     if amount <= limit.most {
         return Ok(());
     }
+    over(limit, amount, position)
+}
+
+#[cold]
+fn over(limit: Limit, amount: usize, position: &Position) -> Outcome<()> {
     limit.check(amount).map_err(|problem| Stop::OverLimit(problem.at(position).into()))
 }
 

@@ -1,11 +1,11 @@
 //! Spells out variables, constraints and objectives.
 
 use super::arithmetic::{Value, not_finite};
-use super::sets::Set;
 use super::{Outcome, Stop, Translator, mistake, unless_unknown, within};
 use crate::ampl::atom::{Tuples, member, subscripted};
 use crate::ampl::instance::{Constraint, Family, Objective};
-use crate::ampl::limits::{self, Limit};
+use crate::ampl::limits;
+use crate::ampl::set::{Product, Set};
 use crate::ampl::syntax::{
     Attributes, Expression, Form, Indexing, Iteration, Operator, Relation, Statement,
 };
@@ -19,13 +19,8 @@ impl Translator<'_> {
     pub(super) fn add_variables(&mut self, number: usize, attributes: &Attributes) -> Outcome<()> {
         let Statement { domain, position, .. } = &self.statements[number];
         let first = VariableId(self.instance.problem.program.variables.len());
-        self.refuse_early(domain, limits::VARIABLES, first.0, position)?;
-        let mut members = Tuples::default();
-        self.each(domain, &mut |this| {
-            this.store(this.dummies.len(), position)?;
-            members.insert(this.subscripts());
-            within(limits::VARIABLES, first.0 + members.len(), position)
-        })?;
+        let members = self.members(domain, position)?;
+        within(limits::VARIABLES, first.0.saturating_add(members.len()), position)?;
         let variable = match attributes.binary {
             true => Variable::SWITCH,
             false => Variable { integer: attributes.integer, ..Variable::FREE },
@@ -34,33 +29,36 @@ impl Translator<'_> {
         self.instance.problem.program.variables.resize(first.0 + len, variable);
         self.instance.families.push(Family { statement: number, first, members });
         self.known[number].family = Some(family);
+        if attributes.bounds.is_empty()
+            && attributes.within.is_empty()
+            && attributes.value.is_none()
+        {
+            return Ok(());
+        }
         for index in 0..len {
             self.dummies.clear();
-            self.dummies.extend(self.instance.families[family].members[index].iter().cloned());
+            self.dummies.extend(self.instance.families[family].members.get(index));
             self.labelled(number, |this| this.restrict(VariableId(first.0 + index), attributes))?;
         }
         Ok(())
     }
 
-    /// Where the domain is a plain product, its size is known before any of it is spelt out.
-    fn refuse_early(
-        &mut self,
-        domain: &Indexing,
-        limit: Limit,
-        so_far: usize,
-        position: &Position,
-    ) -> Outcome<()> {
-        let mut size: usize = 1;
-        for entry in &domain.entries {
-            let is_plain = domain.condition.is_none() && entry.pattern.iter().all(Option::is_none);
-            // A set that reads an earlier dummy has no value yet.
-            let is_cheap = matches!(entry.set.form, Form::Range(_) | Form::Reference(..));
-            match (is_plain && is_cheap).then(|| self.set(&entry.set)) {
-                Some(Ok(set)) => size = size.saturating_mul(set.len(&entry.set.position)?),
-                _ => return Ok(()),
-            }
+    fn members(&mut self, domain: &Indexing, position: &Position) -> Outcome<Product> {
+        if let Some(product) = self.product(domain)? {
+            let listed = product.factors.iter().filter(|(set, _)| matches!(set, Set::Listed(_)));
+            self.store(
+                listed.map(|(set, dimension)| set.len().unwrap_or(0) * dimension).sum(),
+                position,
+            )?;
+            return Ok(product);
         }
-        within(limit, so_far.saturating_add(size), position)
+        let mut members = Tuples::default();
+        self.each(domain, &mut |this| {
+            this.store(this.dummies.len(), position)?;
+            members.insert(this.subscripts());
+            within(limits::VARIABLES, members.len(), position)
+        })?;
+        Ok(Product { factors: vec![(Set::Listed(members.into()), domain.dimension())] })
     }
 
     /// A bound that depends on a variable becomes a constraint.
@@ -121,10 +119,10 @@ impl Translator<'_> {
 
     pub(super) fn add_constraints(&mut self, number: usize, condition: &Expression) -> Outcome<()> {
         let Statement { domain, position, .. } = &self.statements[number];
-        self.refuse_early(
-            domain,
+        let least = self.product(domain)?.map_or(0, |product| product.len());
+        within(
             limits::ROWS,
-            self.instance.problem.program.rows.len(),
+            least.saturating_add(self.instance.problem.program.rows.len()),
             position,
         )?;
         self.each(domain, &mut |this| this.labelled(number, |this| this.require(condition)))

@@ -7,20 +7,9 @@ use foldhash::HashMap;
 use super::{Outcome, Stop, Translator, mistake, within};
 use crate::ampl::atom::{Atom, ByTuple, Tuple, Tuples};
 use crate::ampl::limits;
+use crate::ampl::set::{Product, Set};
 use crate::ampl::syntax::{Entry, Expression, Form, Indexing, Iteration, Operator};
 use crate::diagnostic::Position;
-
-#[derive(Clone)]
-pub enum Set {
-    Listed(Arc<Tuples>),
-    Range {
-        from: f64,
-        step: f64,
-        len: usize,
-    },
-    /// All numbers between two. It can only be tested for a member.
-    Interval(f64, f64),
-}
 
 /// For a declared set and the places that a pattern fixes: the members by their values there.
 /// Without it, `sum {(i,j) in E}` for each `i` would take quadratic time.
@@ -30,38 +19,12 @@ pub type Slices = HashMap<(*const Tuples, Vec<usize>), ByTuple<Vec<usize>>>;
 type Body<'b, T> = dyn FnMut(&mut T) -> Outcome<bool> + 'b;
 
 impl Set {
-    pub(super) fn len(&self, position: &Position) -> Outcome<usize> {
-        match self {
-            Self::Listed(members) => Ok(members.len()),
-            Self::Range { len, .. } => within(limits::MEMBERS, *len, position).map(|()| *len),
-            Self::Interval(..) => Err(mistake(
-                position,
-                "an interval has endless members",
-                "write a range such as `1..n`",
-            )),
-        }
-    }
-
-    fn get(&self, index: usize) -> Tuple {
-        match self {
-            Self::Listed(members) => members.get_index(index).cloned().unwrap_or_default(),
-            Self::Range { from, step, .. } => {
-                Tuple::from_iter([Atom::Number(from + index as f64 * step)])
-            }
-            Self::Interval(..) => Tuple::new(),
-        }
-    }
-
-    fn contains(&self, member: &[Atom]) -> bool {
-        match (self, member) {
-            (Self::Listed(members), _) => members.contains(member),
-            (Self::Range { from, step, len }, [Atom::Number(number)]) => {
-                let index = ((number - from) / step).round();
-                (0.0..*len as f64).contains(&index) && from + index * step == *number
-            }
-            (Self::Interval(from, to), [Atom::Number(number)]) => (from..=to).contains(&number),
-            _ => false,
-        }
+    /// The number of members, if a loop can go through them.
+    pub(super) fn size(&self, position: &Position) -> Outcome<usize> {
+        let endless =
+            || mistake(position, "an interval has endless members", "write a range such as `1..n`");
+        let len = self.len().ok_or_else(endless)?;
+        within(limits::MEMBERS, len, position).map(|()| len)
     }
 }
 
@@ -91,11 +54,15 @@ impl Translator<'_> {
     }
 
     pub(super) fn list(&mut self, set: Set, position: &Position) -> Outcome<Arc<Tuples>> {
-        let len = set.len(position)?;
+        let len = set.size(position)?;
         self.spend(len, position)?;
         Ok(match set {
             Set::Listed(members) => members,
-            _ => Arc::new((0..len).map(|index| set.get(index)).collect()),
+            _ => Arc::new(
+                (0..len)
+                    .map(|index| set.with_member(index, |member| Tuple::from(member)))
+                    .collect(),
+            ),
         })
     }
 
@@ -265,12 +232,12 @@ impl Translator<'_> {
     /// Gives the indexing's dummies these values, and says whether a loop would ever do so.
     pub(super) fn bind(&mut self, indexing: &Indexing, values: &[Atom]) -> Outcome<bool> {
         let mut values = values.iter();
-        for Entry { pattern, set } in &indexing.entries {
+        for Entry { pattern, set, .. } in &indexing.entries {
             let mut member = Tuple::new();
             for place in pattern {
-                member.extend(match place {
-                    Some(filter) => Some(self.atom(filter)?),
-                    None => values.next().cloned(),
+                member.push(match place {
+                    Some(filter) => self.atom(filter)?,
+                    None => values.next().cloned().ok_or(Stop::Unknown)?,
                 });
             }
             if !self.contains(set, &member)? {
@@ -282,8 +249,31 @@ impl Translator<'_> {
     }
 
     fn push_dummies(&mut self, pattern: &[Option<Expression>], member: &[Atom]) {
-        let free = pattern.iter().zip(member).filter(|(place, _)| place.is_none());
-        self.dummies.extend(free.map(|(_, atom)| atom.clone()));
+        for (_, atom) in pattern.iter().zip(member).filter(|(place, _)| place.is_none()) {
+            self.dummies.push(atom.clone());
+        }
+    }
+
+    /// A statement's domain as a product of sets, if it is one. Its size is then known before any loop.
+    pub(super) fn product(&mut self, domain: &Indexing) -> Outcome<Option<Product>> {
+        let is_plain =
+            |entry: &Entry| entry.is_independent && entry.pattern.iter().all(Option::is_none);
+        if domain.condition.is_some() || !domain.entries.iter().all(is_plain) {
+            return Ok(None);
+        }
+        let mut factors = Vec::new();
+        for Entry { pattern, set, .. } in &domain.entries {
+            let factor = self.set(set)?;
+            let is_empty = factor.size(&set.position)? == 0;
+            factors.push((factor, pattern.len()));
+            if is_empty {
+                break;
+            }
+            // Nothing reads these, but dummies within the next set count their slots from here.
+            self.dummies.extend(pattern.iter().map(|_| Atom::Number(0.0)));
+        }
+        self.dummies.clear();
+        Ok(Some(Product { factors }))
     }
 
     pub(super) fn each(
@@ -316,12 +306,12 @@ impl Translator<'_> {
         let (set, position) = (self.set(&entry.set)?, &entry.set.position);
         let matching = self.matching(entry, &set)?;
         let (outer, len) =
-            (self.dummies.len(), matching.as_ref().map_or(set.len(position)?, Vec::len));
+            (self.dummies.len(), matching.as_ref().map_or(set.size(position)?, Vec::len));
         for turn in 0..len {
             self.spend(1, position)?;
             let index = matching.as_ref().map_or(turn, |matching| matching[turn]);
             self.dummies.truncate(outer);
-            self.push_dummies(&entry.pattern, &set.get(index));
+            set.with_member(index, |member| self.push_dummies(&entry.pattern, member));
             if !self.nest(inner, condition, body)? {
                 return Ok(false);
             }
@@ -332,7 +322,7 @@ impl Translator<'_> {
     /// The members that fit the pattern; `None` if all do.
     fn matching(
         &mut self,
-        Entry { pattern, set: written }: &Entry,
+        Entry { pattern, set: written, .. }: &Entry,
         set: &Set,
     ) -> Outcome<Option<Vec<usize>>> {
         if pattern.iter().all(Option::is_none) {
@@ -342,13 +332,15 @@ impl Translator<'_> {
             (0..pattern.len()).filter(|place| pattern[*place].is_some()).collect();
         let wanted: Tuple =
             pattern.iter().flatten().map(|it| self.atom(it)).collect::<Outcome<_>>()?;
-        let key = |member: &Tuple| -> Tuple {
+        let key = |member: &[Atom]| -> Tuple {
             places.iter().filter_map(|place| member.get(*place).cloned()).collect()
         };
         let (Set::Listed(members), Form::Reference(..)) = (set, &written.form) else {
-            let len = set.len(&written.position)?;
+            let len = set.size(&written.position)?;
             self.spend(len, &written.position)?;
-            return Ok(Some((0..len).filter(|index| key(&set.get(*index)) == wanted).collect()));
+            return Ok(Some(
+                (0..len).filter(|index| set.with_member(*index, key) == wanted).collect(),
+            ));
         };
         // Declared sets live as long as the translation, so their addresses tell them apart.
         let identity = (Arc::as_ptr(members), places.clone());
