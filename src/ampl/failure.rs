@@ -39,7 +39,8 @@ impl Instance {
         let named = constraints.iter().take(MOST_NAMED).map(|constraint| {
             let (name, position) = (self.name_of(constraint), self.position_of(constraint));
             let file = if is_one_file { String::new() } else { format!("{}, ", position.file) };
-            format!("`{name}` ({file}line {})", position.line)
+            let what = if self.is_bound(constraint) { "the bounds of " } else { "" };
+            format!("{what}`{name}` ({file}line {})", position.line)
         });
         let more =
             constraints.len().checked_sub(MOST_NAMED + 1).map(|more| format!("{} more", more + 1));

@@ -9,7 +9,7 @@ use serde_json::Number;
 use super::Placed;
 use super::atom::{Tuple, subscripted};
 use super::set::Product;
-use super::syntax::Statement;
+use super::syntax::{Role, Statement};
 use crate::diagnostic::Position;
 use crate::fleet::MetricName;
 use crate::solver::{Goal, LpNames, NotLinear, Problem, Row, VariableId};
@@ -92,6 +92,11 @@ impl Instance {
 
     pub fn position_of(&self, constraint: &Constraint) -> &Position {
         &self.statements[constraint.statement].position
+    }
+
+    /// Whether it comes from the declaration of a variable.
+    pub fn is_bound(&self, constraint: &Constraint) -> bool {
+        matches!(self.statements[constraint.statement].role, Role::Variable(_))
     }
 
     pub fn rows_of(&self, constraint: &Constraint) -> &[Row] {

@@ -11,8 +11,9 @@ use super::output::Output;
 use crate::diagnostic::quoted_list;
 use crate::git::worktree;
 
-const FILES: [(&str, &str); 6] = [
+const FILES: [(&str, &str); 7] = [
     ("apps/hello/app.yaml", include_str!("starter/app.yaml")),
+    ("apps/hello/metrics.yaml", include_str!("starter/metrics.yaml")),
     ("apps/hello/size.ampl", include_str!("starter/size.ampl")),
     ("policies/no-privileged.ncl", include_str!("../../policies/no-privileged.ncl")),
     ("policies/pinned-images.ncl", include_str!("../../policies/pinned-images.ncl")),

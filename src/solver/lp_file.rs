@@ -2,7 +2,6 @@
 
 use std::fmt::{self, Write};
 
-use super::bounds::Bounds;
 use super::prepare::Prepared;
 use super::relax::relax;
 use super::search::narrowed_root;
@@ -52,11 +51,13 @@ impl Problem {
             return Ok(write(&self.program, goal, names));
         }
         let problem = Prepared::new(self, &[goal.loss().merged()]);
-        let relaxation = match narrowed_root(&problem).or_else(|| Bounds::declared(&problem)) {
-            Some(bounds) => relax(&problem, &bounds, &[], &goal.loss()),
-            // A variable's own bounds leave it no value, whatever else is written.
-            None => return Ok(write(&self.program, goal, names)),
+        let Some(bounds) = narrowed_root(&problem) else {
+            // The bounds alone show that it has no answer, and the file must have none either.
+            let mut program = self.program.clone();
+            program.rows.push(Row::at_least(Linear::default(), 1.0));
+            return Ok(write(&program, goal, names));
         };
+        let relaxation = relax(&problem, &bounds, &[], &goal.loss());
         relaxation
             .loose
             .is_empty()

@@ -30,7 +30,7 @@ pub struct Explanation {
     pub requests: String,
     /// One sentence for each variable of the model that sets this component.
     pub size: Vec<String>,
-    /// The constraints of the model that hold its answer where it is.
+    /// The constraints of the model that hold its answer where it is. Only with the first workload.
     pub binding: Vec<String>,
     pub nodes: BTreeMap<NodeName, u32>,
     /// The nodes that each rule takes out of the choice, once all other pods are placed.
@@ -75,7 +75,7 @@ pub fn explain(
             })
         },
     );
-    let insight =
+    let mut insight =
         Insight::of(input, &base.applications, application, component).unwrap_or_default();
     let explain_one = |subject: Subject| {
         let placement =
@@ -88,8 +88,8 @@ pub fn explain(
             component: component.clone(),
             workload: subject.address.1.to_string(),
             requests: subject.workload.shape.requests.to_string(),
-            size: insight.sizes.clone(),
-            binding: insight.binding.clone(),
+            size: insight.sizes.remove(&subject.address).unwrap_or_default(),
+            binding: std::mem::take(&mut insight.binding),
             removed: subject.removed_nodes(base, &admissions, &nodes),
             next_best: if fits { subject.next_best(base, &nodes) } else { None },
             fits,

@@ -6,7 +6,7 @@ use super::revisit;
 use super::task::{Setting, Task};
 use crate::ampl::{Constraint, Instance};
 use crate::diagnostic::quoted_list;
-use crate::fleet::{AppName, ComponentName};
+use crate::fleet::{Address, AppName, ComponentName};
 use crate::plan::{ApplicationPlan, PlanInput};
 use crate::render::Application;
 use crate::solver::{Effort, Goal, Problem, Row, Solution, Status};
@@ -18,8 +18,8 @@ const TOLERANCE: f64 = 1e-6;
 /// What `explain` says of a model.
 #[derive(Clone, Default)]
 pub struct Insight {
-    /// One sentence for each variable that sets the component.
-    pub sizes: Vec<String>,
+    /// For each workload, a sentence on each variable that sets it.
+    pub sizes: BTreeMap<Address, Vec<String>>,
     pub binding: Vec<String>,
 }
 
@@ -43,9 +43,13 @@ impl Insight {
             .iter()
             .enumerate()
             .filter(|(_, it)| it.binding.target.component == *component);
-        let mut sizes: Vec<String> =
-            own.map(|(index, _)| task.why_not_less(&instance, &chosen, index)).collect();
-        sizes.dedup();
+        let best = task.with_sizes(&instance, &chosen).problem.solve(&task.goals, Effort::BRISK);
+        let mut sizes: BTreeMap<Address, Vec<String>> = BTreeMap::new();
+        for (index, setting) in own {
+            let why = task.why_not_less(&instance, &chosen, index, &best.values);
+            let sentence = format!("{} is {}: {why}", setting.binding.variable, chosen[index]);
+            sizes.entry(setting.address.clone()).or_default().push(sentence);
+        }
         let mut binding = task.binding(&instance, &chosen);
         binding.extend(
             sized
@@ -62,35 +66,51 @@ impl Task<'_> {
         self.settings.iter().any(|setting| setting.differs_from_live(values)).then_some(())?;
         let live: Vec<f64> =
             self.settings.iter().map(|it| it.live.unwrap_or(values[it.variable.0])).collect();
-        Some(format!("the size that ran {}", self.objection(instance, &live, values)))
-    }
-
-    fn why_not_less(&self, instance: &Instance, chosen: &[f64], index: usize) -> String {
-        let (setting, mut less) = (&self.settings[index], chosen.to_vec());
-        less[index] -= setting.step();
-        let best = self.with_sizes(instance, chosen).problem.solve(&self.goals, Effort::BRISK);
-        let why = if less[index] < self.lower_bound(setting) - TOLERANCE {
-            "that is its lower bound".to_owned()
-        } else if self.holds
-            && self.with_sizes(instance, &less).problem.solve(&[], Effort::BRISK).is_found()
-        {
-            format!("it stays as it runs while {} has no value", quoted_list(&instance.missing))
-        } else {
-            format!("less {}", self.objection(instance, &less, &best.values))
-        };
-        format!("{} is {}: {why}", setting.binding.variable, chosen[index])
-    }
-
-    /// What speaks against these sizes, beside the answer `best`, such as "would break `budget`".
-    fn objection(&self, instance: &Instance, sizes: &[f64], best: &[f64]) -> String {
-        let outside = self.settings.iter().zip(sizes).find(|(setting, size)| {
-            let variable = instance.problem.program.variables[setting.variable.0];
-            !(variable.lower - TOLERANCE..=variable.upper + TOLERANCE).contains(*size)
-        });
-        if let Some((setting, _)) = outside {
-            return format!("would be outside the bounds of `{}`", setting.binding.variable);
+        let mut fixed = self.with_sizes(instance, &live);
+        for (setting, live) in self.settings.iter().zip(live) {
+            let id = setting.variable.0;
+            let (declared, variable) =
+                (instance.problem.program.variables[id], &mut fixed.problem.program.variables[id]);
+            // What runs was rounded up to a whole step.
+            variable.lower = declared
+                .lower
+                .max(live - if variable.integer { 0.0 } else { 0.998 * setting.step() });
+            if variable.lower > variable.upper {
+                return Some(format!(
+                    "the size that ran is outside the bounds of `{}`",
+                    setting.binding.variable
+                ));
+            }
         }
-        let fixed = self.with_sizes(instance, sizes);
+        Some(format!("the size that ran {}", self.objection(&fixed, values)))
+    }
+
+    fn why_not_less(
+        &self,
+        instance: &Instance,
+        chosen: &[f64],
+        index: usize,
+        best: &[f64],
+    ) -> String {
+        let (setting, mut less) = (&self.settings[index], self.with_sizes(instance, chosen));
+        let variable = &mut less.problem.program.variables[setting.variable.0];
+        (variable.lower, variable.upper) =
+            (self.lower_bound(setting), chosen[index] - setting.step());
+        if variable.upper < variable.lower - TOLERANCE {
+            return "that is its lower bound".to_owned();
+        }
+        variable.upper = variable.upper.max(variable.lower);
+        if self.holds && less.problem.solve(&[], Effort::BRISK).is_found() {
+            return format!(
+                "it stays as it runs while {} has no value",
+                quoted_list(&instance.missing)
+            );
+        }
+        format!("less {}", self.objection(&less, best))
+    }
+
+    /// What speaks against the sizes that `fixed` allows, beside the answer `best`.
+    fn objection(&self, fixed: &Instance, best: &[f64]) -> String {
         let other = fixed.problem.solve(&self.goals, Effort::BRISK);
         if !other.is_found() {
             return match fixed.conflict().as_slice() {
@@ -98,10 +118,8 @@ impl Task<'_> {
                 conflict => format!("would break {}", fixed.list(conflict)),
             };
         }
-        let worse = instance
-            .objectives
-            .iter()
-            .find(|it| !self.holds && differ(&it.goal, &other.values, best));
+        let worse =
+            fixed.objectives.iter().find(|it| !self.holds && differ(&it.goal, &other.values, best));
         worse.map_or(
             "would be no better, on a dearer fleet or with more to run".to_owned(),
             |objective| {
@@ -115,11 +133,10 @@ impl Task<'_> {
         let mut fixed = instance.clone();
         for (setting, size) in self.settings.iter().zip(sizes) {
             let variable = &mut fixed.problem.program.variables[setting.variable.0];
-            // A size is reported rounded, and runs rounded up to a whole step.
-            let (below, above) =
-                if variable.integer { (0.0, 0.0) } else { (0.998 * setting.step(), 1e-7 * size) };
+            // A size is reported rounded.
+            let margin = if variable.integer { 0.0 } else { 1e-7 * size };
             (variable.lower, variable.upper) =
-                (variable.lower.max(size - below), variable.upper.min(size + above));
+                (variable.lower.max(size - margin), variable.upper.min(size + margin));
         }
         fixed
     }
@@ -136,8 +153,11 @@ impl Task<'_> {
             let rest = instance.constraints.iter().enumerate().filter(|(other, _)| *other != index);
             let is_tried = instance.constraints.len() <= MOST_CONSTRAINTS_TRIED && best.is_found();
             let without = is_tried.then(|| solve(&instance.keeping(rest.map(|(_, it)| it))));
-            let has_no_slack =
-                || here.is_found() && rows.iter().any(|row| is_tight(row, &here.values));
+            let has_no_slack = || {
+                here.is_found()
+                    && !instance.is_bound(constraint)
+                    && rows.iter().any(|row| is_tight(row, &here.values))
+            };
             let why = without.and_then(|without| self.gain(instance, &without, &best));
             let why = why.or_else(|| has_no_slack().then(|| "it is met exactly".to_owned()))?;
             Some(format!("{}: {why}", instance.list(&[constraint])))
