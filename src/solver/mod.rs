@@ -7,6 +7,7 @@ mod columns;
 mod conflict;
 mod interval;
 mod linear;
+mod loss;
 mod lp_file;
 mod prepare;
 mod problem;

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BinaryHeap};
 
 use super::bounds::Bounds;
 use super::interval::Interval;
+use super::loss::{Kept, NOISE, compare, size};
 use super::prepare::Prepared;
 use super::program::{GOAL_SLACK, Precision};
 use super::relax::{Relaxation, relax};
@@ -16,8 +17,6 @@ use super::{Effort, Linear, Problem, Row, Solution, Status, VariableId};
 
 /// How near a relaxation's bound must come to an answer to prove it, relative to the goal's terms.
 const GAP: f64 = 1e-7;
-/// What HiGHS cannot tell from zero.
-const NOISE: f64 = 2e-9;
 /// A term this much smaller than the whole is lost in the gap, and gets a search of its own.
 const FAINT: f64 = 1e-4;
 /// Up to so many points, intervals alone are quicker than relaxations.
@@ -25,15 +24,6 @@ const FEW_POINTS: f64 = 2_000.0;
 const NARROWEST: f64 = 1e-10;
 /// A decision that gets this far has no bound, and its goal no best value.
 const ENDLESS: f64 = 1e14;
-
-/// A loss, with a point that shows how low it must stay.
-#[derive(Clone)]
-struct Kept {
-    loss: Linear,
-    point: Bounds,
-    /// Real decisions only come near a loss of zero, so equally good points differ by this much.
-    slack: f64,
-}
 
 struct Search<'a> {
     problem: &'a Prepared,
@@ -97,52 +87,6 @@ fn split_off_faint(problem: &Prepared, loss: &Linear, point: &Bounds) -> (Linear
             && (point[*variable].low * *factor).abs() < threshold
     });
     (faint.into_iter().collect(), strong.into_iter().collect())
-}
-
-fn size(loss: &Linear, point: &Bounds) -> Wide {
-    loss.terms().iter().map(|(variable, factor)| (point[*variable].low * *factor).abs()).sum()
-}
-
-/// How the least loss within `bounds` compares with that at `point`. It goes term by term, so that
-/// terms which are the same drop out, and do not drown those that are a thousand digits smaller.
-fn compare(loss: &Linear, bounds: &Bounds, point: &Bounds) -> Ordering {
-    let (mut difference, mut size) = (Wide::ZERO, Wide::ZERO);
-    for &(variable, factor) in loss.terms() {
-        let (least, known) = (bounds[variable].scaled(factor).low, point[variable].low * factor);
-        if (least - known).abs() > known.abs() * (GOAL_SLACK / 1e3) {
-            (difference, size) = (difference + (least - known), size + known.abs());
-        }
-    }
-    match difference.abs() <= size * GOAL_SLACK {
-        true => Ordering::Equal,
-        false => difference.partial_cmp(&Wide::ZERO).unwrap_or(Ordering::Less),
-    }
-}
-
-impl Kept {
-    fn new(problem: &Prepared, loss: Linear, point: &Bounds) -> Self {
-        let is_real = loss.variables().any(|variable| problem.facts[variable.0].is_real);
-        let slack = if is_real && !problem.may_be_tiny(&loss) { NOISE / 2.0 } else { 0.0 };
-        Self { loss, point: point.clone(), slack }
-    }
-
-    fn may_hold_in(&self, bounds: &Bounds) -> bool {
-        let excess = || bounds.of(&self.loss).low - self.point.of(&self.loss).low;
-        compare(&self.loss, bounds, &self.point).is_le()
-            || self.slack > 0.0 && excess() <= self.slack.into()
-    }
-
-    /// `None` for a loss too small or large for ordinary numbers.
-    fn row(&self) -> Option<Row> {
-        let [reached, size] = [self.point.of(&self.loss).low, size(&self.loss, &self.point)];
-        let is_ordinary = size == Wide::ZERO || (1e-200..1e15).contains(&size.to_f64());
-        is_ordinary.then(|| {
-            Row::at_most(
-                self.loss.clone(),
-                (reached + size * (GOAL_SLACK / 4.0)).to_f64() + self.slack / 2.0,
-            )
-        })
-    }
 }
 
 impl<'a> Search<'a> {
@@ -231,11 +175,7 @@ impl<'a> Search<'a> {
     }
 
     fn narrow(&self, bounds: &mut Bounds) -> Option<()> {
-        let best = self.best.iter().map(|point| Kept {
-            loss: self.loss.clone(),
-            point: point.clone(),
-            slack: 0.0,
-        });
+        let best = self.best.iter().map(|point| Kept::exactly(self.loss.clone(), point));
         let rows: Vec<Row> =
             self.kept.iter().filter_map(Kept::row).chain(best.filter_map(|it| it.row())).collect();
         bounds.tighten(self.problem, &rows)?;
@@ -244,7 +184,7 @@ impl<'a> Search<'a> {
 
     fn may_improve(&self, bounds: &Bounds) -> Option<()> {
         let keeps = |kept: &Kept| kept.may_hold_in(bounds);
-        let improves = |best| compare(self.loss, bounds, best).is_lt();
+        let improves = |best| compare(self.loss, bounds, best, GOAL_SLACK).is_lt();
         (self.kept.iter().all(keeps) && self.best.as_ref().is_none_or(improves)).then_some(())
     }
 

@@ -128,6 +128,28 @@ fn rules_between_pods_and_sidecars_limit_the_size() {
 }
 
 #[test]
+fn a_size_that_only_the_placer_knows_not_to_fit_is_ruled_out() {
+    let set = "{name: api, type: k8s-objects, properties: {objects: [{apiVersion: apps/v1, kind: StatefulSet,
+        spec: {replicas: 1, selector: {matchLabels: {a: b}}, volumeClaimTemplates: [{metadata: {name: data}}],
+        template: {metadata: {labels: {a: b}}, spec: {containers: [{name: main, image: a}]}}}}]}}";
+    let on_cheap =
+        json!({"matchExpressions": [{"key": "name", "operator": "In", "values": ["cheap"]}]});
+    let storage = vec![
+        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "disk"},
+            "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [on_cheap]}}}}),
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim",
+            "metadata": {"name": "data-api-0", "namespace": "default"}, "spec": {"volumeName": "disk"}}),
+    ];
+    for budget in ["", "c: stowage.cost <= 1;"] {
+        let model = format!("var api.cpu >= 1, <= 16; {budget} maximize u: api.cpu;");
+        assert_eq!(
+            variables(&with_model(set, &model, &[two_nodes(), storage.clone()])),
+            json!({"api.cpu": 4})
+        );
+    }
+}
+
+#[test]
 fn in_an_elastic_cluster_whatever_fits_a_node_that_can_be_added_is_placeable() {
     let model = "var api.replicas integer >= 1, <= 20; var api.cpu >= 1, <= 64; maximize u: api.replicas + api.cpu;";
     let repo = with_model(API, model, &[two_nodes()]);
@@ -258,6 +280,18 @@ fn without_a_metric_what_runs_keeps_its_size_though_it_does_not_fit() {
             [without(&[]), without(&["--metric", "load=9"]), without(&["--metric", "load=2"])],
             [9, 9, 2]
         );
+    }
+}
+
+#[test]
+fn a_running_size_follows_a_peak_that_is_too_far_for_floating_point() {
+    let model = "param load; var api.replicas integer >= 1, <= 9; c: stowage.cost <= 1;
+        maximize u: exp(-20 * (load - 80 * api.replicas)^2);";
+    let scenario = Scenario::alone(with_model(API, model, &[two_nodes()]));
+    for (load, replicas) in [("load=130", 2), ("load=430", 5), ("load=100", 1)] {
+        scenario.commit();
+        scenario.once_with(&["--wait", "--metric", load]).ok();
+        assert_eq!(scenario.get("deployment/api")["spec"]["replicas"], replicas);
     }
 }
 

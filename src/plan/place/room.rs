@@ -185,6 +185,7 @@ impl<'a> Builder<'a, '_> {
                 .plus(1.0, &self.waiting(tenant));
             self.problem.require(Row::equal(total.minus(tenant.replicas.clone()), 0.0));
             self.hold_running(tenant, group);
+            self.follow_volumes(tenant, group);
             self.note_lumping(tenant, group);
             let by_name = group
                 .counts
@@ -421,6 +422,25 @@ impl<'a> Builder<'a, '_> {
                 .require(Row::at_most(Linear::from(*count).plus(most, &shrinks), most + present));
         }
         self.room.is_complete &= variation.is_same_size.is_none() || may_move || running.is_empty();
+    }
+
+    /// A StatefulSet's pod must get a node within reach of its volume.
+    fn follow_volumes(&mut self, tenant: &Tenant, group: &Group) {
+        let need = tenant.need;
+        let mut bound: BTreeMap<&[usize], f64> = BTreeMap::new();
+        for ordinal in need.workload.ordinals(need.replicas) {
+            let reach = need.eligible_for(Some(ordinal));
+            let runs = need.running.iter().any(|pod| pod.ordinal == Some(ordinal));
+            if *reach != need.eligible && !runs && tenant.variation.is_pinned {
+                *bound.entry(reach).or_default() += 1.0;
+            }
+        }
+        for (reach, pods) in bound.into_iter().filter(|_| !need.is_elastic && !self.leeway.may_wait)
+        {
+            let there =
+                Linear::sum_of(reach.iter().filter_map(|node| group.counts.get(node).copied()));
+            self.problem.require(Row::at_least(there, pods));
+        }
     }
 
     fn note_lumping(&mut self, tenant: &Tenant, group: &Group) {

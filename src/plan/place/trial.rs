@@ -13,6 +13,7 @@ pub struct Standing {
     pub application: AppName,
     /// Whether each of its pods has a node, or fits one that can be added.
     pub fits: bool,
+    pub is_refused: bool,
     /// Whether it needs no room but what its pods have now.
     pub is_at_rest: bool,
 }
@@ -22,17 +23,18 @@ pub fn survey(input: &PlanInput, applications: &Plans) -> Vec<Standing> {
     let Gathered { board, requests, .. } = gather(input, applications, &[]);
     let (layout, refusals) = admit_most(&board, requests.iter(), input);
     let mut wanting: Vec<&AppName> = refusals.iter().map(|(it, ..)| &it.application).collect();
-    let mut restless = wanting.clone();
+    let (mut refused, mut restless) = (wanting.clone(), wanting.clone());
     wanting.extend(homeless(&layout, input));
     let arriving = layout.seats.iter().filter(|seat| !matches!(seat.start, Start::Running(_)));
     restless.extend(arriving.map(|seat| &seat.need.application));
-    for names in [&mut wanting, &mut restless] {
+    for names in [&mut wanting, &mut refused, &mut restless] {
         names.sort();
         names.dedup();
     }
     let standing = |Request { application, .. }: &Request| Standing {
         application: application.clone(),
         fits: wanting.binary_search(&application).is_err(),
+        is_refused: refused.binary_search(&application).is_ok(),
         is_at_rest: restless.binary_search(&application).is_err(),
     };
     requests.iter().map(standing).collect()

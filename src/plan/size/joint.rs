@@ -1,5 +1,6 @@
 //! Solves a model together with the room that its application has.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::task::{Setting, Task};
@@ -21,17 +22,23 @@ pub struct Joint {
     pinned: Vec<Address>,
 }
 
+struct Ranking {
+    /// Without the spread.
+    for_size: Vec<Goal>,
+    all: Vec<Goal>,
+}
+
 impl Task<'_> {
-    /// `alone` is what `solve_alone` gave.
+    /// `alone` is what `solve_alone` gave. `None` if that does not fit, and no other size does.
     pub fn solve_among(
         &self,
         others: &Plans,
         alone: &ApplicationPlan,
         needs_fleet: bool,
-    ) -> ApplicationPlan {
+    ) -> Option<ApplicationPlan> {
         let fits_alone = !self.speaks_of_nodes() && self.trial(others, alone).is_ok();
-        if !self.speaks_of_nodes() && (fits_alone && !needs_fleet || !self.may_adapt()) {
-            return alone.clone();
+        if fits_alone && !needs_fleet {
+            return Some(alone.clone());
         }
         let mut failure = None;
         for leeway in self.leeways() {
@@ -40,14 +47,14 @@ impl Task<'_> {
                 Ok(mut plan) => {
                     plan.is_cramped =
                         !self.speaks_of_nodes() && plan.objectives != alone.objectives;
-                    return plan;
+                    return Some(plan);
                 }
                 Err(outcome) => _ = failure.get_or_insert((joint, outcome)),
             }
         }
         // The placer will say why it does not fit, or apply it if it asks for nothing more.
         let Some((joint, (status, problem))) = failure.filter(|_| self.speaks_of_nodes()) else {
-            return alone.clone();
+            return fits_alone.then(|| alone.clone());
         };
         let has_any_room =
             || joint.instance.keeping([]).solve(&[], Effort::BRISK).status != Status::Infeasible;
@@ -64,7 +71,7 @@ impl Task<'_> {
         if !joint.room.is_complete && plan.refusal != Some(Refusal::Invalid) {
             plan.refusal = Some(Refusal::Unplaced { proven: false });
         }
-        plan
+        Some(plan)
     }
 
     /// Each is tried only if those before it lead nowhere.
@@ -108,7 +115,9 @@ impl Task<'_> {
                 Err(None) if leeway.may_wait => return Ok(plan),
                 Err(problem) => refusal = problem,
             }
-            if !joint.pinned.is_empty() {
+            // It may be the model's choice of nodes that fails, and not its size.
+            plan.shares.clear();
+            if !joint.pinned.is_empty() && self.trial(others, &plan).is_ok() {
                 break;
             }
             self.rule_out(others, &solution.values, &mut joint.instance.problem);
@@ -116,33 +125,74 @@ impl Task<'_> {
         Err((Status::Unknown, refusal))
     }
 
-    /// The model's goals, and then the cheaper fleet, fewer pods to start, and the smallest size.
+    /// What runs stays unless the answer is better. So a search that ends on its limit, and would
+    /// end elsewhere each time, cannot keep restarting pods.
     fn best(&self, Joint { instance, room, .. }: &Joint) -> Solution {
-        let mut goals = self.goals.clone();
-        goals.insert(if self.holds { goals.len() } else { 0 }, Goal::least(room.waiting.clone()));
-        goals.extend([room.fleet_cost.clone(), room.started.clone()].map(Goal::least));
-        goals.push(self.smallest());
-        goals.retain(|goal| goal.expression.varies());
-        let solution = instance.problem.solve(&goals, Effort::BRISK);
+        let ranking = self.ranking(room);
+        let best = self.ranked(&instance.problem, room, &ranking);
+        let live: Option<Vec<f64>> = self.settings.iter().map(|setting| setting.live).collect();
+        let is_change = || {
+            room.started.evaluate(&best.values) > 0.5
+                || self.settings.iter().any(|it| it.differs_from_live(&best.values))
+        };
+        let Some(live) =
+            live.filter(|_| best.status == Status::Unknown || best.is_found() && is_change())
+        else {
+            return best;
+        };
+        let same_size = self.as_it_runs(instance, &live).problem;
+        let mut unchanged = same_size.clone();
+        unchanged.require(Row::at_most(room.started.clone(), 0.0));
+        let is_as_good = |other: &Solution| {
+            let mut orders = ranking
+                .all
+                .iter()
+                .map(|goal| instance.problem.rank(goal, &other.values, &best.values));
+            other.is_found()
+                && (!best.is_found()
+                    || orders.find(|order| order.is_ne()) != Some(Ordering::Greater))
+        };
+        match [unchanged, same_size]
+            .iter()
+            .map(|it| self.ranked(it, room, &ranking))
+            .find(is_as_good)
+        {
+            Some(kept) if best.status != Status::Optimal => {
+                Solution { status: Status::Feasible, ..kept }
+            }
+            kept => kept.unwrap_or(best),
+        }
+    }
+
+    /// The model's goals, and then the cheaper fleet, fewer pods to start, and the smallest size.
+    /// Spreading outranks what is minimised, as it does for any workload.
+    fn ranking(&self, room: &Room) -> Ranking {
+        let [waiting, lumped, fleet, started] =
+            [&room.waiting, &room.lumped, &room.fleet_cost, &room.started]
+                .map(|it| vec![Goal::least(it.clone())]);
+        let needs =
+            self.goals.iter().take_while(|goal| self.holds || goal.sense == Sense::Maximize);
+        let (needs, rest) = self.goals.split_at(needs.count());
+        let head = if self.holds { [needs, &waiting] } else { [&waiting, needs] }.concat();
+        let tail = [rest, &fleet, &started, &[self.smallest()]].concat();
+        let varying = |parts: &[&[Goal]]| {
+            parts.concat().into_iter().filter(|goal| goal.expression.varies()).collect()
+        };
+        Ranking { for_size: varying(&[&head, &tail]), all: varying(&[&head, &lumped, &tail]) }
+    }
+
+    /// The size is chosen before the spread, or a single replica would be the easiest way to it.
+    fn ranked(&self, problem: &Problem, room: &Room, ranking: &Ranking) -> Solution {
+        let solution = problem.solve(&ranking.for_size, Effort::BRISK);
         if !solution.is_found() || room.lumped.evaluate(&solution.values) == 0.0 {
             return solution;
         }
-        // Spreading outranks what is minimised, as it does for any workload. The size is fixed first,
-        // or a single replica would be the easiest way to it.
-        let mut problem = instance.problem.clone();
-        for Setting { variable, .. } in &self.settings {
-            let value = solution.values[variable.0];
-            problem.program.variables[variable.0] =
-                Variable { lower: value, upper: value, ..problem.program.variables[variable.0] };
+        let mut problem = problem.clone();
+        for Setting { variable: id, .. } in &self.settings {
+            let variable = &mut problem.program.variables[id.0];
+            (variable.lower, variable.upper) = (solution.values[id.0], solution.values[id.0]);
         }
-        let first = usize::from(room.waiting.varies());
-        let needs =
-            goals.iter().skip(first).take_while(|goal| goal.sense == Sense::Maximize).count();
-        goals.insert(
-            first + needs + usize::from(self.holds && self.goals[0].expression.varies()),
-            Goal::least(room.lumped.clone()),
-        );
-        match problem.solve(&goals, Effort::BRISK) {
+        match problem.solve(&ranking.all, Effort::BRISK) {
             spread if spread.is_found() && solution.status == Status::Optimal => spread,
             spread if spread.is_found() => Solution { status: solution.status, ..spread },
             _ => solution,

@@ -43,25 +43,38 @@ pub fn size(input: &PlanInput) -> BTreeMap<AppName, ApplicationPlan> {
     let needs_fleet = |name: &AppName| tasks.get(name).is_some_and(|(_, needs_fleet)| *needs_fleet);
     let is_settled =
         |standing: &Standing| standing.is_at_rest && !needs_fleet(&standing.application);
-    let mut is_tight = standings.iter().any(|standing| !standing.fits);
+    let (mut fitting, mut has_changed): (Vec<&AppName>, _) = (Vec::new(), false);
     for (turn, standing) in standings.iter().enumerate() {
-        let name = &standing.application;
-        let Some((task, needs_fleet)) = tasks.get(name) else { continue };
-        if is_settled(standing) || !is_tight && !needs_fleet {
-            continue;
+        let (name, mut fits) = (&standing.application, standing.fits);
+        // Until one application gets another size, the survey holds for all.
+        let is_due = |(task, needs_fleet): &&(Task, bool)| {
+            *needs_fleet
+                || !standing.is_at_rest
+                    && (has_changed || !fits)
+                    && task.could_do_with_less(&plans[name])
+        };
+        let due = tasks.get(name).filter(is_due);
+        let is_tried = due.is_some();
+        if let Some((task, needs_fleet)) = due {
+            // Later ones count as they run, unless they only give room back.
+            let later =
+                standings[turn + 1..].iter().filter(|it| is_settled(it)).map(|it| &it.application);
+            let others: Plans = fitting
+                .iter()
+                .copied()
+                .chain(later)
+                .filter_map(|it| plans.get_key_value(it))
+                .collect();
+            let sized = task.solve_among(&others, &plans[name], *needs_fleet);
+            fits = sized.is_some();
+            if let Some(sized) = sized {
+                plans.insert(name.clone(), sized);
+                has_changed = true;
+            }
         }
-        // Later ones count as they run, unless they only give room back.
-        let beside = standings[..turn]
-            .iter()
-            .chain(standings[turn + 1..].iter().filter(|it| is_settled(it)));
-        let others: Plans =
-            beside.filter_map(|other| plans.get_key_value(&other.application)).collect();
-        if let Some(sized) =
-            plans.get(name).map(|alone| task.solve_among(&others, alone, *needs_fleet))
-        {
-            plans.insert(name.clone(), sized);
-        }
-        is_tight = true;
+        // One that is refused takes no room, and would only slow every later trial down.
+        let is_refused = !fits && standing.is_refused && (is_tried || !has_changed);
+        fitting.extend((!is_refused).then_some(name));
     }
     plans
 }

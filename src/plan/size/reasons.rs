@@ -66,21 +66,17 @@ impl Task<'_> {
         self.settings.iter().any(|setting| setting.differs_from_live(values)).then_some(())?;
         let live: Vec<f64> =
             self.settings.iter().map(|it| it.live.unwrap_or(values[it.variable.0])).collect();
-        let mut fixed = self.with_sizes(instance, &live);
-        for (setting, live) in self.settings.iter().zip(live) {
-            let id = setting.variable.0;
-            let (declared, variable) =
-                (instance.problem.program.variables[id], &mut fixed.problem.program.variables[id]);
-            // What runs was rounded up to a whole step.
-            variable.lower = declared
-                .lower
-                .max(live - if variable.integer { 0.0 } else { 0.998 * setting.step() });
-            if variable.lower > variable.upper {
-                return Some(format!(
-                    "the size that ran is outside the bounds of `{}`",
-                    setting.binding.variable
-                ));
-            }
+        let fixed = self.as_it_runs(instance, &live);
+        let variables = &fixed.problem.program.variables;
+        if let Some(outside) = self
+            .settings
+            .iter()
+            .find(|it| variables[it.variable.0].lower > variables[it.variable.0].upper)
+        {
+            return Some(format!(
+                "the size that ran is outside the bounds of `{}`",
+                outside.binding.variable
+            ));
         }
         Some(format!("the size that ran {}", self.objection(&fixed, values)))
     }
@@ -118,8 +114,10 @@ impl Task<'_> {
                 conflict => format!("would break {}", fixed.list(conflict)),
             };
         }
-        let worse =
-            fixed.objectives.iter().find(|it| !self.holds && differ(&it.goal, &other.values, best));
+        let worse = fixed
+            .objectives
+            .iter()
+            .find(|it| !self.holds && fixed.problem.rank(&it.goal, &other.values, best).is_ne());
         worse.map_or(
             "would be no better, on a dearer fleet or with more to run".to_owned(),
             |objective| {
@@ -127,18 +125,6 @@ impl Task<'_> {
                 format!("would be worse for `{}`: {theirs} instead of {ours}", objective.name)
             },
         )
-    }
-
-    fn with_sizes(&self, instance: &Instance, sizes: &[f64]) -> Instance {
-        let mut fixed = instance.clone();
-        for (setting, size) in self.settings.iter().zip(sizes) {
-            let variable = &mut fixed.problem.program.variables[setting.variable.0];
-            // A size is reported rounded.
-            let margin = if variable.integer { 0.0 } else { 1e-7 * size };
-            (variable.lower, variable.upper) =
-                (variable.lower.max(size - margin), variable.upper.min(size + margin));
-        }
-        fixed
     }
 
     /// The inequalities without which the answer would be better, and those that have no slack.
@@ -170,7 +156,8 @@ impl Task<'_> {
             return (without.status == Status::Unbounded)
                 .then(|| "without it there would be no end".to_owned());
         }
-        let changes = |goal: &Goal| differ(goal, &without.values, &best.values);
+        let changes =
+            |goal: &Goal| instance.problem.rank(goal, &without.values, &best.values).is_ne();
         match instance.objectives.iter().find(|it| !self.holds && changes(&it.goal)) {
             Some(objective) => {
                 let [free, bound] =
@@ -185,12 +172,6 @@ impl Task<'_> {
             }
         }
     }
-}
-
-fn differ(goal: &Goal, first: &[f64], second: &[f64]) -> bool {
-    let [a, b] = [first, second].map(|values| goal.expression.evaluate(values));
-    (a - b).abs()
-        > TOLERANCE * goal.expression.magnitude(first).max(goal.expression.magnitude(second))
 }
 
 /// A logical constraint is a row that says `truth >= 1`, which is always met exactly.

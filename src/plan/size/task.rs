@@ -158,7 +158,7 @@ impl<'a> Task<'a> {
     }
 
     /// Without metric values, nothing that runs is resized to fit.
-    pub fn may_adapt(&self) -> bool {
+    fn may_adapt(&self) -> bool {
         !self.holds || self.settings.iter().all(|setting| setting.live.is_none())
     }
 
@@ -191,6 +191,21 @@ impl<'a> Task<'a> {
         (self.answered(&self.instance, &solution), has_choice)
     }
 
+    /// Whether the model allows a size that is smaller in some way than that of `alone`.
+    pub fn could_do_with_less(&self, alone: &ApplicationPlan) -> bool {
+        let has_less = |setting: &Setting| {
+            let least =
+                self.instance.problem.solve(&[Goal::least(setting.variable)], Effort::BRISK);
+            let chosen = alone.variables.get(&setting.binding.variable).and_then(|it| it.as_f64());
+            least
+                .values
+                .get(setting.variable.0)
+                .zip(chosen)
+                .is_none_or(|(least, chosen)| *least < chosen - setting.step() / 2.0)
+        };
+        self.may_adapt() && self.settings.iter().any(has_less)
+    }
+
     fn solve_with(&self, last: Goal) -> Solution {
         self.instance.problem.solve(&[self.goals.clone(), vec![last]].concat(), Effort::BRISK)
     }
@@ -220,6 +235,33 @@ impl<'a> Task<'a> {
         let mut plan = self.written.clone();
         plan.refuse(refusal, instance.failure(status, &conflict, subject));
         plan
+    }
+
+    /// The instance with these values, as they are reported, for its settings.
+    pub fn with_sizes(&self, instance: &Instance, sizes: &[f64]) -> Instance {
+        self.confined(instance, sizes, |_, size| 1e-7 * size)
+    }
+
+    /// The same for values that run, and so were rounded up to a whole step.
+    pub fn as_it_runs(&self, instance: &Instance, sizes: &[f64]) -> Instance {
+        self.confined(instance, sizes, |setting, _| 0.998 * setting.step())
+    }
+
+    fn confined(
+        &self,
+        instance: &Instance,
+        sizes: &[f64],
+        below: fn(&Setting, f64) -> f64,
+    ) -> Instance {
+        let mut confined = instance.clone();
+        for (setting, &size) in self.settings.iter().zip(sizes) {
+            let variable = &mut confined.problem.program.variables[setting.variable.0];
+            let (below, above) =
+                if variable.integer { (0.0, 0.0) } else { (below(setting, size), 1e-9 * size) };
+            (variable.lower, variable.upper) =
+                (variable.lower.max(size - below), variable.upper.min(size + above));
+        }
+        confined
     }
 
     pub fn lower_bound(&self, setting: &Setting) -> f64 {

@@ -20,7 +20,7 @@ pub fn translate(text: &str, metrics: &[(&str, f64)]) -> (Instance, Vec<Diagnost
         (TextFile { path: "m.mod".into(), text: text.to_owned() }, Vec::new());
     let model = Model::parse(&Sources { models: vec![&file], ..Sources::default() }, &mut problems);
     let metrics: MetricValues =
-        metrics.iter().map(|(name, it)| (MetricName::new(*name), *it)).collect();
+        metrics.iter().map(|(name, it)| (MetricName::new(name), *it)).collect();
     let instance = model.instantiate(&metrics, None, &mut problems);
     problems.sort();
     (instance, problems)
