@@ -60,7 +60,7 @@ impl Instance {
             (Status::Infeasible, _, Some((_, name, position))) => (
                 Some(position),
                 format!("no value lies within the bounds of `{name}`"),
-                "widen them",
+                "widen them; a marker's range counts too",
             ),
             (Status::Infeasible, [], None) => (
                 anywhere,

@@ -42,6 +42,14 @@ pub struct Workload {
     pub may_pin: bool,
     /// Whether one of its pods may be replaced by one on another node.
     pub may_move: bool,
+    /// For a Deployment that starts new pods before it stops old ones.
+    max_unavailable: Option<Allowance>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Allowance {
+    Pods(u32),
+    Percent(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,6 +154,7 @@ impl Workload {
                 && !volumes.iter().any(holds_data)
                 && !is_marked_to_stay(&template)
                 && !is_marked_to_stay(&object.0),
+            max_unavailable: can_surge(object).then(|| max_unavailable(object)),
             may_pin,
             shape,
         }))
@@ -168,12 +177,21 @@ impl Workload {
             quota: None,
             may_pin: false,
             may_move: false,
+            max_unavailable: None,
         })
     }
 
     /// The numbers of so many pods. Only those of a StatefulSet have any.
     pub fn ordinals(&self, pods: u32) -> Range<u32> {
         ordinals(self.first_ordinal, pods)
+    }
+
+    /// How many of so many pods a rolling update may do without. `None` if it stops them first anyway.
+    pub fn unavailable(&self, pods: u32) -> Option<u32> {
+        self.max_unavailable.map(|allowance| match allowance {
+            Allowance::Pods(count) => count,
+            Allowance::Percent(percent) => pods.saturating_mul(percent) / 100,
+        })
     }
 
     pub fn shape_of(&self, ordinal: Option<u32>) -> &Arc<PodShape> {
@@ -256,6 +274,13 @@ fn can_surge(object: &Object) -> bool {
         && *surge != 0
         && *surge != "0%"
         && *surge != "0"
+}
+
+fn max_unavailable(deployment: &Object) -> Allowance {
+    let stated = deployment.at(&["spec", "strategy", "rollingUpdate", "maxUnavailable"]);
+    let percent = stated.as_str().and_then(|text| text.strip_suffix('%')?.parse().ok());
+    let pods = stated.as_u64().and_then(|pods| pods.try_into().ok());
+    pods.map_or(Allowance::Percent(percent.unwrap_or(25)), Allowance::Pods)
 }
 
 fn holds_data(volume: &Value) -> bool {

@@ -199,7 +199,16 @@ async fn vet(
     moves: Vec<&Move<'_>>,
 ) -> Result<Option<BTreeMap<ObjectKey, Chosen>>, ClusterError> {
     let mut ready = BTreeMap::new();
-    for Move { placement: Placement { address, .. }, pod, .. } in moves {
+    for Move { application, placement: Placement { address, shares, .. }, pod, .. } in moves {
+        // A model's moves count on the room that the rest of its change leaves.
+        let is_changing = |step: &Step| {
+            step.application == **application
+                && (step.action.is_some()
+                    || step.live.as_ref().is_some_and(|it| health::of(it) != Health::Healthy))
+        };
+        if shares.is_some() && draft.steps.iter().any(is_changing) {
+            return Ok(None);
+        }
         let step =
             draft.steps.iter().find(|step| step.address == *address && step.action.is_none());
         let settled = step

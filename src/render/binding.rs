@@ -97,6 +97,18 @@ pub fn bind(
             Err(problem) => problems.push(problem.at(position)),
         }
     }
+    let is_marker =
+        |variable: &Declared| markers.iter().any(|it| it.position == *variable.position);
+    for marker in model.variables().filter(|it| !it.is_used && is_marker(it)) {
+        let names = model.variables().map(|it| it.name).filter(|name| *name != marker.name);
+        let hint = closest(marker.name, names)
+            .map_or("it gets its least value".into(), |it| format!("did you mean `{it}`?"));
+        problems.push(
+            Diagnostic::warning(format!("no model mentions `{}`", marker.name))
+                .at(marker.position)
+                .hint(hint),
+        );
+    }
     if !has_errors(problems) {
         let idle = model.variables_apart_from(bindings.iter().map(|it| it.variable.as_str()));
         problems.extend(idle.filter(|it| !warned.contains(&it.name)).map(|variable| {

@@ -72,13 +72,6 @@ impl<'a> Companions<'a> {
                 );
             }
         }
-        if let Some(marker) = markers.first().filter(|_| files.is_empty()) {
-            let warning =
-                Diagnostic::warning("there is no model to decide what this marker stands for");
-            problems.push(
-                warning.at(&marker.position).hint("put an `.ampl` file beside the Application"),
-            );
-        }
         if !files.is_empty() || !markers.is_empty() {
             let model = parse_model(files, markers, problems);
             problems.extend(

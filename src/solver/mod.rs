@@ -5,10 +5,12 @@
 mod bounds;
 mod columns;
 mod conflict;
+mod faint;
 mod interval;
 mod linear;
 mod loss;
 mod lp_file;
+mod parts;
 mod prepare;
 mod problem;
 mod program;
@@ -70,6 +72,15 @@ impl Effort {
     pub const THOROUGH: Self = Self { nodes: 100_000, relaxations: 10_000, terms: 30_000_000 };
     /// For the many solves of one pass.
     pub const BRISK: Self = Self { nodes: 2_000, relaxations: 1_000, terms: 3_000_000 };
+
+    /// For the goals after one whose search was cut short: choosing among its near-ties is worth less.
+    fn reduced(self) -> Self {
+        Self {
+            nodes: self.nodes / 20 + 1,
+            relaxations: self.relaxations / 20 + 1,
+            terms: self.terms,
+        }
+    }
 }
 
 impl Goal {

@@ -100,7 +100,11 @@ impl Prepared {
                 _ => None,
             };
             let inner = match (definition.operation, definition.arguments.as_slice()) {
-                (Operation::Exp | Operation::Log, [argument]) => argument.clone(),
+                (Operation::Exp, [argument]) => argument.clone(),
+                // Towards zero a logarithm falls without end, which its argument would not show.
+                (Operation::Log, [argument]) if factor < 0.0 || self.may_be_tiny(argument) => {
+                    argument.clone()
+                }
                 (Operation::Power, [base, exponent]) if exponent.as_constant() == Some(0.5) => {
                     base.clone()
                 }

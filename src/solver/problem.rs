@@ -5,6 +5,7 @@
 
 use foldhash::HashMap;
 
+use super::parts::solve_apart;
 use super::{Effort, Goal, Linear, Program, Row, Solution, Variable, VariableId, search};
 
 #[derive(Clone, Debug, Default)]
@@ -79,7 +80,7 @@ impl Problem {
         if self.definitions.is_empty() {
             return self.program.clone().minimise_in_turn(&losses, effort.nodes);
         }
-        search::solve(self, &losses, effort)
+        solve_apart(self, &losses, |part, losses| search::solve(part, losses, effort))
     }
 
     pub fn add(&mut self, variable: Variable) -> VariableId {

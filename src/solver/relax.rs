@@ -16,7 +16,6 @@ const STRICTNESS: f64 = 1e-6;
 const LARGEST_FACTOR: f64 = 1e10;
 const SMALLEST_FACTOR: f64 = 1e-8;
 const MOST_DIGITS: u32 = 24;
-const LARGEST_DENOMINATOR: usize = 1_000;
 
 pub struct Relaxation {
     /// It starts with the problem's variables and rows.
@@ -115,9 +114,10 @@ impl Builder<'_> {
             Operation::Abs => self.max(result, &[argument(0), argument(0).times(-1.0)], pressure),
             Operation::Floor => {
                 self.program.variables[definition.result.0].integer = true;
-                let below_one = 1.0 - self.least_step(&argument(0));
-                self.not_above_zero(result.clone().minus(argument(0)));
-                self.not_above_zero(argument(0).minus(result).minus(below_one));
+                let (scale, step) = self.grain(&argument(0));
+                let fraction = argument(0).minus(result).times(scale);
+                self.not_above_zero(fraction.clone().times(-1.0));
+                self.not_above_zero(fraction.minus(scale - step));
             }
             Operation::IsAtMostZero => {
                 self.program.variables[definition.result.0].integer = true;
@@ -125,8 +125,11 @@ impl Builder<'_> {
                     self.if_then_not_above_zero(result.clone(), argument(0));
                 }
                 if pressure.down {
-                    let step = Linear::from(self.least_step(&argument(0)));
-                    self.if_then_not_above_zero(result.negation(), step.minus(argument(0)));
+                    let (scale, step) = self.grain(&argument(0));
+                    self.if_then_not_above_zero(
+                        result.negation(),
+                        Linear::from(step).plus(-scale, &argument(0)),
+                    );
                 }
             }
             Operation::Any => {
@@ -155,7 +158,11 @@ impl Builder<'_> {
             Operation::Product => self.product(result, argument(0), argument(1)),
             Operation::Quotient => {
                 let divisor = self.bounds.of(&argument(1));
-                if !divisor.holds_zero() || self.problem.facts[definition.result.0].is_needed {
+                let is_defined =
+                    !divisor.holds_zero() || self.problem.facts[definition.result.0].is_needed;
+                // Close to a pole the planes are too steep for HiGHS.
+                if is_defined && (divisor.is_point() || divisor.abs().ends().1 > 100.0 * STRICTNESS)
+                {
                     self.envelope(&argument(0), &result, &argument(1));
                 }
                 self.is_exact &= divisor.is_point();
@@ -299,32 +306,24 @@ impl Builder<'_> {
         );
     }
 
-    /// The least by which the sum can exceed a whole number: a third for `n / 3`.
-    fn least_step(&mut self, sum: &Linear) -> f64 {
+    /// A scale for the sum, and the least by which it can exceed a whole number on that scale. For
+    /// `n / 3` they are 3 and 1. If there is no least, it is 0, and the search has to decide.
+    fn grain(&mut self, sum: &Linear) -> (f64, f64) {
         let (fixed, open): (Vec<_>, Vec<_>) =
             sum.terms().iter().copied().partition(|(id, _)| self.bounds[*id].is_point());
         let facts = || open.iter().map(|(variable, _)| self.problem.facts[variable.0]);
-        // A curve can come closer than any margin, so there the search has to decide.
-        if facts().any(|it| it.is_exponential || it.is_curved && !it.is_real) {
-            self.is_exact = false;
-            return 0.0;
-        } else if !facts().all(|it| it.is_whole) {
-            return STRICTNESS;
-        }
         let constant = sum.constant + self.bounds.of(&fixed.into_iter().collect()).ends().0;
-        let mut numbers = open.iter().map(|(_, factor)| *factor).chain([constant]);
-        let denominator = numbers.try_fold(1, |so_far: usize, number| {
-            let is_whole = |scaled: f64| (scaled - scaled.round()).abs() <= 1e-13 * scaled.abs();
-            (so_far..=LARGEST_DENOMINATOR).step_by(so_far).find(|by| is_whole(number * *by as f64))
-        });
-        denominator.map_or_else(
-            || {
-                self.is_exact &=
-                    !sum.variables().any(|variable| self.problem.facts[variable.0].is_curved);
-                if self.is_exact { STRICTNESS } else { 0.0 }
-            },
-            |denominator| 1.0 / denominator as f64,
-        )
+        let numbers = open.iter().map(|(_, factor)| *factor).chain([constant]);
+        match facts().all(|it| it.is_whole).then(|| common_denominator(numbers)) {
+            Some(Some(denominator)) => (denominator, 1.0),
+            None if facts().all(|it| !it.is_exponential && (it.is_real || !it.is_curved)) => {
+                (1.0, STRICTNESS)
+            }
+            _ => {
+                self.is_exact = false;
+                (1.0, 0.0)
+            }
+        }
     }
 
     fn if_then_not_above_zero(&mut self, condition: Linear, sum: Linear) {
@@ -360,4 +359,19 @@ impl Builder<'_> {
             self.is_exact = false;
         }
     }
+}
+
+/// Of numbers as people write them: small fractions, decimals, and one over a large number.
+fn common_denominator(mut numbers: impl Iterator<Item = f64>) -> Option<f64> {
+    numbers.try_fold(1.0, |so_far: f64, number| {
+        let scaled = number * so_far;
+        let others = [1e4, 1e5, 1e6, (1.0 / scaled.abs()).round()];
+        let mut factors = (1..=1000)
+            .map(f64::from)
+            .chain(others)
+            .filter(|it| (1.0..=1e9).contains(&(it * so_far)));
+        let factor = factors
+            .find(|by| (scaled * by - (scaled * by).round()).abs() <= 1e-13 * (scaled * by).abs());
+        factor.map(|factor| factor * so_far)
+    })
 }

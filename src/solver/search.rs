@@ -6,7 +6,10 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BinaryHeap};
 
+use itertools::Itertools;
+
 use super::bounds::Bounds;
+use super::faint::{FAINT, faint_terms};
 use super::interval::Interval;
 use super::loss::{Kept, NOISE, compare, size};
 use super::prepare::Prepared;
@@ -17,13 +20,12 @@ use super::{Effort, Linear, Problem, Row, Solution, Status, VariableId};
 
 /// How near a relaxation's bound must come to an answer to prove it, relative to the goal's terms.
 const GAP: f64 = 1e-7;
-/// A term this much smaller than the whole is lost in the gap, and gets a search of its own.
-const FAINT: f64 = 1e-4;
 /// Up to so many points, intervals alone are quicker than relaxations.
 const FEW_POINTS: f64 = 2_000.0;
 const NARROWEST: f64 = 1e-10;
 /// A decision that gets this far has no bound, and its goal no best value.
 const ENDLESS: f64 = 1e14;
+const FAR: f64 = 1e10;
 
 struct Search<'a> {
     problem: &'a Prepared,
@@ -51,7 +53,9 @@ pub fn solve(problem: &Problem, losses: &[Linear], effort: Effort) -> Solution {
     let nothing = [Linear::default()];
     for loss in if losses.is_empty() { &nothing } else { losses } {
         let (mut loss, mut region) = (problem.simplified(loss), root.clone());
+        let mut faint_before = usize::MAX;
         loop {
+            let effort = if is_complete { effort } else { effort.reduced() };
             let mut search = Search::new(&problem, &region, &kept, &loss, best.take(), effort);
             search.run();
             is_complete &= search.is_complete;
@@ -62,13 +66,28 @@ pub fn solve(problem: &Problem, losses: &[Linear], effort: Effort) -> Solution {
                 None => return Solution::none(Status::Unknown),
                 Some(point) => best.insert(point),
             };
-            let (faint, strong) = split_off_faint(&problem, &loss, point);
+            let faint = faint_terms(&problem, &loss, point);
+            // Intervals alone tell the terms of a plain sum apart, however small they are.
+            let is_seen =
+                !has_relaxed && faint.variables().all(|id| loss.variables().contains(&id));
+            let is_last = is_seen || faint.terms().len() >= faint_before;
             kept.push(Kept::new(&problem, loss, point));
-            if !has_relaxed || !faint.varies() {
+            if is_last || !faint.varies() {
                 break;
             }
-            problem.support(strong.variables()).into_iter().for_each(|id| region[id] = point[id]);
-            loss = problem.simplified(&faint);
+            let open = problem.support(faint.variables());
+            let others = problem.support(
+                problem
+                    .definitions
+                    .iter()
+                    .filter(|it| problem.facts[it.result.0].is_curved)
+                    .map(|it| it.result),
+            );
+            others
+                .into_iter()
+                .filter(|id| open.binary_search(id).is_err())
+                .for_each(|id| region[id] = point[id]);
+            (loss, faint_before) = (problem.simplified(&faint), faint.terms().len());
         }
     }
     let status = if is_complete { Status::Optimal } else { Status::Feasible };
@@ -78,15 +97,6 @@ pub fn solve(problem: &Problem, losses: &[Linear], effort: Effort) -> Solution {
 pub fn narrowed_root(problem: &Prepared) -> Option<Bounds> {
     let mut root = Bounds::declared(problem)?;
     root.tighten(problem, &[]).map(|()| root)
-}
-
-fn split_off_faint(problem: &Prepared, loss: &Linear, point: &Bounds) -> (Linear, Linear) {
-    let threshold = size(loss, point) * FAINT;
-    let (faint, strong): (Vec<_>, Vec<_>) = loss.terms().iter().partition(|(variable, factor)| {
-        problem.facts[variable.0].is_exponential
-            && (point[*variable].low * *factor).abs() < threshold
-    });
-    (faint.into_iter().collect(), strong.into_iter().collect())
 }
 
 impl<'a> Search<'a> {
@@ -122,6 +132,8 @@ impl<'a> Search<'a> {
                 open.push(Part { ranges, bound, number });
             }
         }
+        // So far out, the loss is only ever nearer to a value that it does not reach.
+        self.is_complete &= self.best.as_ref().is_none_or(|best| !self.is_beyond(best, FAR));
         self.round_off();
     }
 
@@ -229,15 +241,18 @@ impl<'a> Search<'a> {
         let point = Bounds::point(self.problem, decision);
         let is_feasible = point.is_feasible(self.problem);
         if is_feasible && self.may_improve(&point).is_some() {
-            let is_endless = |variable: VariableId| {
-                self.root[variable].width().is_infinite()
-                    && point[variable].abs().ends().0 > ENDLESS
-            };
-            self.is_unbounded |=
-                self.problem.support(self.loss.variables()).into_iter().any(is_endless);
+            self.is_unbounded |= self.is_beyond(&point, ENDLESS);
             self.best = Some(point);
         }
         is_feasible
+    }
+
+    /// Whether a decision without a bound has gone this far for the loss.
+    fn is_beyond(&self, point: &Bounds, distance: f64) -> bool {
+        let is_far = |id: VariableId| {
+            self.root[id].width().is_infinite() && point[id].abs().ends().0 > distance
+        };
+        self.problem.support(self.loss.variables()).into_iter().any(is_far)
     }
 
     /// Makes 2 of 1.99998, where that is as good.

@@ -82,6 +82,7 @@ fn every_way_to_declare() {
         maximize wanted: on;
         solve; display total; printf {i in 1..2}: '%d;', i > 'file';
         for {i in 1..2} { for {j in 1..2} { printf '}'; } } check total < 0;
+ set Used := {i in 1..2: total > i}; param dual := keep_up.dual;
         end; anything";
     let expected =
         [("api.replicas", 4.0), ("api.cpu", 0.75), ("on", 1.0), ("size", 8.0), ("below", 4.0)];
@@ -160,6 +161,9 @@ fn statuses_are_honest() {
         ("var x >= 0, <= 9; var y >= 0, <= 9; c: x * y >= 30 and x + y <= 10;", Status::Infeasible),
         // It has no best point, however near to zero one goes.
         ("var x >= 0, <= 1; maximize u: 1 / x;", Status::Feasible),
+        ("var x >= -1, <= 1; minimize m: 1 / x;", Status::Feasible),
+        ("var x >= 0, <= 1; minimize m: log(x);", Status::Feasible),
+        ("var n integer >= 1; minimize m: 1000 / n;", Status::Feasible),
     ];
     for (model, status) in cases {
         assert_eq!(solve(model, &[("load", 130.0)]).status, status, "{model}");
@@ -185,6 +189,8 @@ fn peaks_are_found_where_floating_point_sees_only_zero() {
         format!("var sum = exp({first}) + exp({second}); maximize u: 3 * sum;"),
         format!("minimize u: 1 - exp({first}) - 1 / exp(-({second}));"),
         format!("maximize u: exp({first}) * exp({second});"),
+        format!("maximize u: (exp({first}) + exp({second}))^2;"),
+        format!("maximize u: if n > 0 then exp({first}) + exp({second});"),
         format!("maximize u: log(exp({first}) + exp({second}));"),
     ];
     let loads = [(130.0, 410.0), (160.0, 350.0), (170.0, 240.0), (1e6, 81.0), (-5.0, 799.0)];
@@ -219,6 +225,34 @@ fn real_variables_reach_the_global_optimum() {
     let faint = "param load; var n integer >= 1, <= 8; var x >= 0, <= 9;
         maximize u: exp(-(x - 2)^2) + exp(-20 * (load - 30 * n)^2); minimize cost: n;";
     assert_optimum(faint, &[("n", 4.0), ("x", 2.0)]);
+}
+
+#[test]
+fn a_utility_per_cost_keeps_its_faint_terms() {
+    let model = "var n integer >= 1, <= 20; var m integer >= 1, <= 20;
+        maximize u: (exp(-20 * (1234 - 80 * n)^2) + exp(-20 * (800 - 80 * m)^2)) / m;";
+    assert_optimum(model, &[("n", 15.0), ("m", 10.0)]);
+}
+
+#[test]
+fn independent_peaks_do_not_multiply_the_search() {
+    let model = "var n {1..30} integer >= 1, <= 20;
+        maximize u: sum {i in 1..30} exp(-20 * (50 * i + 1 - 80 * n[i])^2);";
+    assert_optimum(model, &[("n[1]", 1.0), ("n[12]", 8.0), ("n[30]", 19.0)]);
+}
+
+#[test]
+fn rounding_is_exact_for_large_whole_numbers() {
+    let cases = [
+        ("ceil(n / 1048576) >= 2; minimize", 1_048_577.0),
+        ("ceil(n / 1e7) >= 2; minimize", 10_000_001.0),
+        ("floor(n / 1e7) <= 1; maximize", 19_999_999.0),
+        ("floor(n / 3.14159265358979) <= 1000000; maximize", 3_141_595.0),
+    ];
+    for (rule, best) in cases {
+        let answer = solve(&format!("var n integer >= 0, <= 1e8; c: {rule} m: n;"), &[]);
+        assert_eq!((answer.status, answer.values["n"]), (Status::Optimal, best), "{rule}");
+    }
 }
 
 #[test]

@@ -100,7 +100,8 @@ fn the_best_size_that_fits_is_chosen() {
     repo.write("shop/size.ampl", sizes);
     assert_eq!(variables(&repo), json!({"api.replicas": 5, "api.cpu": 1.666}));
 
-    repo.write("shop/size.ampl", "var api.replicas integer >= 10, <= 50;");
+    repo.write("shop/size.ampl", format!("{counts}\nneed: api.replicas >= 10;"));
+    plan(&repo).says("no size that fits on the nodes satisfies `need` (line 2)");
     assert_eq!(
         application(&plan(&repo).exits(1).says("no room for 1 of 10 pods").json(), "shop")["state"],
         "unplaced"
@@ -161,6 +162,13 @@ fn in_an_elastic_cluster_whatever_fits_a_node_that_can_be_added_is_placeable() {
         "var api.replicas integer >= 1, <= 99; c: stowage.cost <= 0.6; maximize u: api.replicas;",
     );
     assert_eq!(variables(&repo), json!({"api.replicas": 24}));
+
+    // Limits on the nodes that there are cannot be got round by pods that wait for others.
+    let each = "var api.replicas integer >= 1, <= 99; maximize u: api.replicas;";
+    repo.write("shop/size.ampl", format!("{each} c {{n in stowage.NODES}}: api.on[n] <= 2;"));
+    assert_eq!(variables(&repo), json!({"api.replicas": 4}));
+    repo.write("shop/size.ampl", format!("{each} c: api.on['dear'] = 0 and api.replicas >= 6;"));
+    assert_eq!(variables(&repo), json!({"api.replicas": 6}));
 }
 
 #[test]
@@ -184,6 +192,33 @@ fn room_goes_by_priority_then_to_fixed_sizes_then_by_name() {
     };
     assert_eq!(replicas([0, 0]), [8, 3]);
     assert_eq!(replicas([0, 5]), [3, 8]);
+}
+
+#[test]
+fn a_new_application_makes_way_for_one_that_has_only_one_node() {
+    let repo = with_model(
+        API,
+        "var api.replicas integer >= 4, <= 4; c: stowage.cost <= 0.1;",
+        &[two_nodes()],
+    );
+    repo.write("first/a.yaml", one_core_each("a", 1));
+    assert_eq!(nodes_of(&plan(&repo).ok().json(), "a"), &json!({"dear": 1}));
+}
+
+#[test]
+fn a_size_is_not_chosen_if_the_update_to_it_would_stall() {
+    let model = |most| format!("var api.cpu >= 1, <= {most}; maximize u: api.cpu;");
+    let scenario = Scenario::alone(with_model(API, &model(3), &[vec![node("only", 8, "0.1")]]));
+    scenario.settle();
+    // The new pod starts beside the old one, which has 3 of the 8 cores.
+    scenario.write("shop/size.ampl", model(8));
+    scenario.settle();
+    let cpu = || {
+        scenario.get("deployment/api")["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["cpu"].clone()
+    };
+    assert_eq!(cpu(), "5");
+    scenario.settle();
+    assert_eq!(cpu(), "5");
 }
 
 #[test]

@@ -55,6 +55,8 @@ struct Parser<'a> {
     /// As in `Statement`.
     reads: BTreeSet<Option<usize>>,
     is_after_solve: bool,
+    /// Whether variables, constraints or objectives follow `solve`, once that has been looked up.
+    goes_on: Option<bool>,
     /// The dummies of this statement that have gone out of scope, for a better hint.
     closed_dummies: Vec<&'a str>,
 }
@@ -129,6 +131,7 @@ impl<'a> Parser<'a> {
             is_broken: false,
             reads: BTreeSet::new(),
             is_after_solve: false,
+            goes_on: None,
             closed_dummies: Vec::new(),
         }
     }
@@ -175,6 +178,10 @@ impl<'a> Parser<'a> {
             (Token::Unknown, text) if text.starts_with(['"', '\'']) => {
                 Diagnostic::error("this text is not closed on its line")
             }
+            (Token::Unknown, text) if text.starts_with(char::is_alphabetic) => Diagnostic::error(
+                format!("expected {what}, found `{found}`"),
+            )
+            .hint("a name has only the letters A to Z; put other text in quotes or a comment"),
             (Token::Unknown, text) if !text.is_ascii() => Diagnostic::error(format!(
                 "expected {what}, found `{found}`"
             ))

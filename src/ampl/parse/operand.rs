@@ -311,6 +311,10 @@ impl Parser<'_> {
                 "`{name}` is known only within its `sum` or the like; to state this for each \
                  `{name}`, index the statement: `name {{{name} in …}}:`"
             ),
+            _ if name.rsplit_once('.').is_some_and(|(stem, _)| self.is_known(stem)) => {
+                "suffixes such as `.lb` and `.ub` cannot be read; give that number a param"
+                    .to_owned()
+            }
             Some(known) => format!("did you mean `{known}`?"),
             None => self.names().find(|known| differs_in_one_part(name, known)).map_or(
                 "declare it first with `param`, `var` or `set`; a text needs quotes".to_owned(),

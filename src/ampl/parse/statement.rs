@@ -3,7 +3,7 @@
 use super::operators::Rank;
 use super::{Parsed, Parser, new_statement};
 use crate::ampl::atom::ByTuple;
-use crate::ampl::lexer::Token;
+use crate::ampl::lexer::{Lexeme, Token};
 use crate::ampl::limits;
 use crate::ampl::syntax::{
     Attributes, Expression, Form, Indexing, Kind, Relation, Role, Statement,
@@ -71,6 +71,9 @@ impl<'a> Parser<'a> {
             }
             "s.t." => self.keyword_then(Self::constraint)?,
             _ if names_constraint => self.constraint()?,
+            "set" | "param" if self.is_after_solve && !self.model_goes_on(second) => {
+                self.skip_report()
+            }
             "set" => self.keyword_then(Self::set)?,
             "param" => self.keyword_then(Self::param)?,
             "var" => self.keyword_then(Self::variable)?,
@@ -94,6 +97,16 @@ impl<'a> Parser<'a> {
             }
         }
         Ok(())
+    }
+
+    /// After `solve`, sets and params serve reports, unless the model goes on.
+    fn model_goes_on(&mut self, from: Lexeme<'a>) -> bool {
+        const OPENERS: [&str; 6] = ["var", "subject", "subj", "s.t.", "minimize", "maximize"];
+        let lexemes = std::iter::successors(Some(from), |last| Some(self.after(*last)));
+        let mut in_model =
+            lexemes.take_while(|it| it.token != Token::End && !matches!(it.text, "data" | "end"));
+        let goes_on = self.goes_on.unwrap_or_else(|| in_model.any(|it| OPENERS.contains(&it.text)));
+        *self.goes_on.insert(goes_on)
     }
 
     fn keyword_then(&mut self, rest: impl FnOnce(&mut Self) -> Parsed<()>) -> Parsed<()> {

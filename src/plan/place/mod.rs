@@ -14,6 +14,7 @@ mod keep;
 mod layout;
 mod need;
 mod repack;
+mod rollout;
 mod room;
 mod rules;
 mod shares;
@@ -26,7 +27,7 @@ mod trial;
 use std::collections::BTreeMap;
 
 pub use self::room::{Leeway, Room, Variation, room};
-pub use self::trial::{Standing, fits, survey};
+pub use self::trial::{Misfit, Standing, fits, survey};
 
 use self::board::Board;
 use self::layout::{Layout, Start};

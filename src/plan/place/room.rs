@@ -32,10 +32,13 @@ pub struct Variation {
 pub struct Leeway {
     /// Running pods of pinned workloads may be moved, where that is safe.
     pub may_move: bool,
-    /// Pods that are missing now may go on waiting for room.
+    /// Pods that are missing now may go on waiting for room. If the model tells nodes apart, it is
+    /// also what lets pods wait for nodes that have yet to be added, of which it knows nothing.
     pub may_wait: bool,
     /// Every node is a choice, as the model tells them apart.
     pub has_all_nodes: bool,
+    /// Other applications' new pods could go elsewhere, and do not count.
+    pub goes_first: bool,
 }
 
 #[derive(Default)]
@@ -44,6 +47,8 @@ pub struct Room {
     pub uses: BTreeMap<NodeName, VariableId>,
     /// In an elastic cluster: how many nodes are added that are like the one named.
     pub added: Vec<(NodeName, VariableId)>,
+    /// Each workload's pods on those.
+    pub arriving: Vec<(Address, NodeName, VariableId)>,
     /// Pods left without a node.
     pub waiting: Linear,
     /// Pinned workloads with several pods, all on one node.
@@ -92,7 +97,7 @@ pub fn room(
     let Gathered { board, requests, .. } = gather(input, applications, &sized);
     let own = requests.iter().find(|request| request.application == *name)?;
     let others = requests.iter().filter(|request| request.application != *name);
-    let mut board = admit_most(&board, others, input).0.board;
+    let mut board = admit_most(&board, others.filter(|_| !leeway.goes_first), input).0.board;
     let running = own.needs.iter().flat_map(|need| &need.running);
     running.chain(&own.leaving).for_each(|pod| board.remove(pod.node, &pod.load));
     let (daemons, needs): (Vec<&Need>, Vec<&Need>) =
@@ -326,6 +331,9 @@ impl<'a> Builder<'a, '_> {
     fn add_nodes(&mut self, tenants: &[Tenant]) -> Vec<Linear> {
         let site = &self.board.site;
         let mut arriving = vec![Linear::default(); tenants.len()];
+        if self.leeway.has_all_nodes && !self.leeway.may_wait {
+            return arriving;
+        }
         let mut kinds: BTreeMap<(usize, Amounts), Vec<(&Tenant, VariableId)>> = BTreeMap::new();
         for (tenant, arriving) in
             tenants.iter().zip(&mut arriving).filter(|(it, _)| it.need.is_elastic)
@@ -345,9 +353,17 @@ impl<'a> Builder<'a, '_> {
                 ));
                 self.limit(&[(tenant, is_any)], &room, is_any);
                 arriving.add(1.0, &count.into());
+                self.room.arriving.push((
+                    tenant.need.address.clone(),
+                    site.node(like).name.clone(),
+                    count,
+                ));
                 kinds.entry((like, room)).or_default().push((tenant, count));
             }
             self.room.started.add(1.0, arriving);
+            if self.leeway.has_all_nodes {
+                self.room.waiting.add(1.0, arriving);
+            }
         }
         for ((like, room), pods) in kinds {
             let added = self

@@ -2,6 +2,7 @@
 
 use super::layout::{Layout, Start};
 use super::need::{Gathered, Request, gather};
+use super::rollout::would_stall;
 use super::room::addable_kinds;
 use super::site::fits as is_within;
 use super::{Plans, admit_most};
@@ -18,6 +19,14 @@ pub struct Standing {
     pub is_at_rest: bool,
 }
 
+pub enum Misfit {
+    Refused(Box<Diagnostic>),
+    /// It would be applied, with pods that wait for room.
+    Waits,
+    /// There is room for its new size, but not for the way there.
+    Stalls,
+}
+
 /// In the order in which they get room.
 pub fn survey(input: &PlanInput, applications: &Plans) -> Vec<Standing> {
     let Gathered { board, requests, .. } = gather(input, applications, &[]);
@@ -25,6 +34,8 @@ pub fn survey(input: &PlanInput, applications: &Plans) -> Vec<Standing> {
     let mut wanting: Vec<&AppName> = refusals.iter().map(|(it, ..)| &it.application).collect();
     let (mut refused, mut restless) = (wanting.clone(), wanting.clone());
     wanting.extend(homeless(&layout, input));
+    let flexible = requests.iter().filter(|it| it.is_flexible).map(|it| &it.application);
+    wanting.extend(flexible.filter(|name| would_stall(&layout, name)));
     let arriving = layout.seats.iter().filter(|seat| !matches!(seat.start, Start::Running(_)));
     restless.extend(arriving.map(|seat| &seat.need.application));
     for names in [&mut wanting, &mut refused, &mut restless] {
@@ -40,20 +51,16 @@ pub fn survey(input: &PlanInput, applications: &Plans) -> Vec<Standing> {
     requests.iter().map(standing).collect()
 }
 
-/// Whether `name` fits beside the others. The error has the reason if it would be refused, and none
-/// if it would be applied with pods that wait.
-pub fn fits(
-    input: &PlanInput,
-    applications: &Plans,
-    name: &AppName,
-) -> Result<(), Option<Box<Diagnostic>>> {
+/// Whether `name` fits beside the others.
+pub fn fits(input: &PlanInput, applications: &Plans, name: &AppName) -> Result<(), Misfit> {
     let Gathered { board, requests, mut invalid } = gather(input, applications, &[]);
     let (own, others): (Vec<_>, Vec<_>) = requests.iter().partition(|it| it.application == *name);
     let (layout, refusals) = admit_most(&board, others.into_iter().chain(own), input);
     let refusal = refusals.into_iter().find(|(request, ..)| request.application == *name);
     match refusal.map(|(.., problem)| problem).or(invalid.remove(name)) {
-        Some(problem) => Err(Some(problem.into())),
-        None if homeless(&layout, input).contains(&name) => Err(None),
+        Some(problem) => Err(Misfit::Refused(problem.into())),
+        None if homeless(&layout, input).contains(&name) => Err(Misfit::Waits),
+        None if would_stall(&layout, name) => Err(Misfit::Stalls),
         None => Ok(()),
     }
 }
@@ -63,6 +70,8 @@ fn homeless<'a>(layout: &Layout<'a>, input: &PlanInput) -> Vec<&'a AppName> {
     let waiting = layout.seats.iter().filter(|seat| seat.node.is_none() && !seat.load.is_daemon);
     let mut needs: Vec<_> = waiting.map(|seat| seat.need).collect();
     needs.dedup_by_key(|need| need.number);
+    // The room that a rolling update lacks now is that of the pods which it replaces.
+    needs.retain(|need| need.must_fit || !need.is_rolling());
     needs.retain(|need| {
         let kinds = addable_kinds(&layout.board.site, need, input);
         // With no node to go by, an autoscaler may well have one to offer.

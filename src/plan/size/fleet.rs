@@ -46,7 +46,8 @@ impl<'a> Nodes<'a> {
     pub fn warnings(&self, position: Option<&Position>) -> Vec<Diagnostic> {
         let warning = |(figure, nodes): (&Figure, &BTreeSet<NodeName>)| {
             let (what, hint) = match figure {
-                Figure::Price => (
+                Figure::Price if self.highest_price == Price::default() => ("price", "no node has one, so a budget limits nothing; set `stowage.dev/hourly-price` on them".to_owned()),
+Figure::Price => (
                     "price",
                     format!("it counts as {}, the highest that is known", self.highest_price),
                 ),

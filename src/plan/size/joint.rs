@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 
 use super::task::{Setting, Task};
 use crate::ampl::{Instance, Placed, Surroundings};
-use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, Workload};
-use crate::plan::place::{self, Leeway, Plans, Room, Variation};
+use crate::plan::place::{self, Leeway, Misfit, Plans, Room, Variation};
 use crate::plan::{ApplicationPlan, Refusal, Shares};
 use crate::render::Dimension;
 use crate::solver::{Effort, Goal, Linear, Problem, Row, Sense, Solution, Status, Variable};
@@ -20,7 +19,12 @@ pub struct Joint {
     pub instance: Instance,
     pub room: Room,
     pinned: Vec<Address>,
+    /// 1 if all pods are as large as those that run.
+    keeps_sizes: Linear,
 }
+
+/// How the search ended, and what was wrong with the last size that it tried.
+type Failure = (Status, Option<Misfit>);
 
 struct Ranking {
     /// Without the spread.
@@ -36,8 +40,8 @@ impl Task<'_> {
         alone: &ApplicationPlan,
         needs_fleet: bool,
     ) -> Option<ApplicationPlan> {
-        let fits_alone = !self.speaks_of_nodes() && self.trial(others, alone).is_ok();
-        if fits_alone && !needs_fleet {
+        let misfit = (!self.speaks_of_nodes()).then(|| self.trial(others, alone).err());
+        if matches!(misfit, Some(None)) && !needs_fleet {
             return Some(alone.clone());
         }
         let mut failure = None;
@@ -52,40 +56,69 @@ impl Task<'_> {
                 Err(outcome) => _ = failure.get_or_insert((joint, outcome)),
             }
         }
-        // The placer will say why it does not fit, or apply it if it asks for nothing more.
-        let Some((joint, (status, problem))) = failure.filter(|_| self.speaks_of_nodes()) else {
-            return fits_alone.then(|| alone.clone());
-        };
-        let has_any_room =
-            || joint.instance.keeping([]).solve(&[], Effort::BRISK).status != Status::Infeasible;
-        let problem =
-            problem.or_else(|| (!has_any_room()).then(|| self.trial(others, alone).err())??);
-        let mut plan = match problem {
-            Some(problem) => {
-                let mut plan = alone.clone();
-                plan.refuse(Refusal::Unplaced { proven: status == Status::Infeasible }, *problem);
-                plan
+        match (misfit, failure) {
+            (Some(None), _) => Some(alone.clone()),
+            (None | Some(Some(Misfit::Refused(_))), Some((joint, outcome))) => {
+                Some(self.unplaced(others, &joint, outcome))
             }
-            None => self.refused(&joint.instance, status, "no size that fits on the nodes"),
-        };
-        if !joint.room.is_complete && plan.refusal != Some(Refusal::Invalid) {
-            plan.refusal = Some(Refusal::Unplaced { proven: false });
+            // It is applied like any other change that has to wait for room.
+            _ => None,
         }
-        Some(plan)
+    }
+
+    /// Names the constraints that ask for too much, and what the least size that they allow lacks.
+    fn unplaced(
+        &self,
+        others: &Plans,
+        joint: &Joint,
+        (status, misfit): Failure,
+    ) -> ApplicationPlan {
+        let least = self.instance.problem.solve(&[self.smallest()], Effort::BRISK);
+        let mut plan = match least.is_found() && !self.speaks_of_nodes() {
+            true => self.answered(&self.instance, &least),
+            false => self.at_least_size(),
+        };
+        let conflict =
+            if status == Status::Infeasible { joint.instance.conflict() } else { Vec::new() };
+        let lack = match (self.trial(others, &plan), misfit) {
+            (Err(Misfit::Refused(problem)), _) | (_, Some(Misfit::Refused(problem))) => {
+                Some(*problem)
+            }
+            _ => None,
+        };
+        if lack.is_none() || !conflict.is_empty() {
+            plan.problems.push(joint.instance.failure(
+                status,
+                &conflict,
+                "no size that fits on the nodes",
+            ));
+        }
+        plan.problems.extend(lack);
+        plan.reason = None;
+        plan.refusal = Some(match status {
+            Status::Unbounded => Refusal::Invalid,
+            _ => {
+                Refusal::Unplaced { proven: status == Status::Infeasible && joint.room.is_complete }
+            }
+        });
+        plan
     }
 
     /// Each is tried only if those before it lead nowhere.
     pub fn leeways(&self) -> Vec<Leeway> {
         let has_all_nodes = self.instance.placed.keys().any(|placed| *placed != Placed::Cost);
-        let leeway = |may_move, may_wait| Leeway { may_move, may_wait, has_all_nodes };
-        match (self.speaks_of_nodes(), self.holds) {
+        let leeway =
+            |may_move, may_wait| Leeway { may_move, may_wait, has_all_nodes, goes_first: false };
+        let mut leeways = match (self.speaks_of_nodes(), self.holds) {
             (false, _) => vec![leeway(false, false)],
             (true, false) => vec![leeway(true, false), leeway(false, false), leeway(true, true)],
             (true, true) => vec![leeway(true, true), leeway(false, true)],
-        }
+        };
+        leeways.push(Leeway { goes_first: true, ..leeways[0] });
+        leeways
     }
 
-    fn trial(&self, others: &Plans, plan: &ApplicationPlan) -> Result<(), Option<Box<Diagnostic>>> {
+    fn trial(&self, others: &Plans, plan: &ApplicationPlan) -> Result<(), Misfit> {
         let mut all = others.clone();
         all.insert(self.name, plan);
         place::fits(self.input, &all, self.name)
@@ -96,7 +129,7 @@ impl Task<'_> {
         others: &Plans,
         joint: &mut Joint,
         leeway: Leeway,
-    ) -> Result<ApplicationPlan, (Status, Option<Box<Diagnostic>>)> {
+    ) -> Result<ApplicationPlan, Failure> {
         let mut refusal = None;
         for cuts in 0..MOST_CUTS {
             let solution = self.best(joint);
@@ -112,15 +145,15 @@ impl Task<'_> {
             plan.is_unproven |= cuts > 0 || !joint.room.is_complete;
             match self.trial(others, &plan) {
                 Ok(()) => return Ok(plan),
-                Err(None) if leeway.may_wait => return Ok(plan),
-                Err(problem) => refusal = problem,
+                Err(Misfit::Waits | Misfit::Stalls) if leeway.may_wait => return Ok(plan),
+                Err(misfit) => refusal = Some(misfit),
             }
             // It may be the model's choice of nodes that fails, and not its size.
             plan.shares.clear();
             if !joint.pinned.is_empty() && self.trial(others, &plan).is_ok() {
                 break;
             }
-            self.rule_out(others, &solution.values, &mut joint.instance.problem);
+            self.rule_out(others, &solution.values, joint);
         }
         Err((Status::Unknown, refusal))
     }
@@ -201,8 +234,11 @@ impl Task<'_> {
 
     /// What does not fit does not fit larger either. So the size is shrunk as far as it still fails,
     /// and everything from there up is ruled out.
-    fn rule_out(&self, others: &Plans, values: &[f64], problem: &mut Problem) {
-        let (mut values, mut escapes) = (values.to_vec(), Vec::new());
+    fn rule_out(&self, others: &Plans, values: &[f64], joint: &mut Joint) {
+        // The size that runs needs no rolling update, and so may fit where a smaller one does not.
+        let is_resized = joint.keeps_sizes.evaluate(values) < 0.5;
+        let mut escapes = Vec::from_iter(is_resized.then(|| joint.keeps_sizes.clone()));
+        let (mut values, problem) = (values.to_vec(), &mut joint.instance.problem);
         for setting @ Setting { variable, .. } in &self.settings {
             let (step, least) = (setting.step(), self.lower_bound(setting));
             let (mut fitting, mut failing) =
@@ -237,10 +273,15 @@ impl Task<'_> {
         for (placed, variable) in &self.instance.placed {
             let meaning: Linear = match placed {
                 Placed::On(owner, node) => {
-                    let workloads = counted.get(&**owner).into_iter().flatten();
-                    Linear::sum_of(
-                        workloads.filter_map(|address| room.on.get(address)?.get(node).copied()),
-                    )
+                    let workloads = counted.get(&**owner).map_or(&[][..], Vec::as_slice);
+                    let there =
+                        workloads.iter().filter_map(|address| room.on.get(address)?.get(node));
+                    // A node that is added counts as the one that it is like.
+                    let arriving = room
+                        .arriving
+                        .iter()
+                        .filter(|(address, like, _)| like == node && workloads.contains(address));
+                    Linear::sum_of(there.chain(arriving.map(|(.., count)| count)).copied())
                 }
                 Placed::Uses(node) => Linear::sum_of(room.uses.get(node).copied()),
                 Placed::Cost => {
@@ -253,12 +294,16 @@ impl Task<'_> {
             };
             instance.problem.require(Row::equal(meaning.minus(*variable), 0.0));
         }
+        let same = variations.values().filter_map(|variation| variation.is_same_size.clone());
+        let keeps_sizes = instance.problem.all(same.collect());
+        // So that every answer has its value.
+        instance.problem.require(Row::defined(keeps_sizes.clone()));
         let pinned = variations
             .into_iter()
             .filter(|(_, it)| it.is_pinned)
             .map(|(address, _)| address)
             .collect();
-        Some(Joint { instance, room, pinned })
+        Some(Joint { instance, room, pinned, keeps_sizes })
     }
 
     /// For each workload of `least`, which is the application at its least size.

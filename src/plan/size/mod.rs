@@ -66,7 +66,7 @@ pub fn size(input: &PlanInput) -> BTreeMap<AppName, ApplicationPlan> {
                 .filter_map(|it| plans.get_key_value(it))
                 .collect();
             let sized = task.solve_among(&others, &plans[name], *needs_fleet);
-            fits = sized.is_some();
+            fits = sized.as_ref().is_some_and(|sized| sized.refusal.is_none());
             if let Some(sized) = sized {
                 plans.insert(name.clone(), sized);
                 has_changed = true;

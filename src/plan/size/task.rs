@@ -169,14 +169,7 @@ impl<'a> Task<'a> {
         }
         let solution = self.solve_with(self.smallest());
         if !solution.is_found() {
-            return (
-                self.refused(
-                    &self.instance,
-                    solution.status,
-                    "no size within the variables' bounds",
-                ),
-                false,
-            );
+            return (self.refused(solution.status), false);
         }
         // An answer that is smallest in every way is the cheapest on any fleet.
         let could_be_smaller = |setting: &Setting| {
@@ -226,14 +219,18 @@ impl<'a> Task<'a> {
         plan
     }
 
-    pub fn refused(&self, instance: &Instance, status: Status, subject: &str) -> ApplicationPlan {
+    fn refused(&self, status: Status) -> ApplicationPlan {
+        let instance = &self.instance;
         let conflict = if status == Status::Infeasible { instance.conflict() } else { Vec::new() };
         let refusal = match status {
             Status::Unbounded => Refusal::Invalid,
             _ => Refusal::Unplaced { proven: status == Status::Infeasible },
         };
         let mut plan = self.written.clone();
-        plan.refuse(refusal, instance.failure(status, &conflict, subject));
+        plan.refuse(
+            refusal,
+            instance.failure(status, &conflict, "no size within the variables' bounds"),
+        );
         plan
     }
 
