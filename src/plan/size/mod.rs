@@ -5,6 +5,7 @@
 //! applications take their turns at that in the order in which the placer admits them.
 
 mod dimension;
+mod fitting;
 mod fleet;
 mod joint;
 mod reasons;

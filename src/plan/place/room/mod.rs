@@ -3,16 +3,21 @@
 //! A count for each workload and node stands for the pods there. The placer has the last word on
 //! whatever comes out: these rows know only the end state, and not the way to it.
 
-use std::cmp::Reverse;
+mod elastic;
+mod running;
+mod shortlist;
+
 use std::collections::{BTreeMap, BTreeSet};
+
+pub(super) use self::elastic::addable_kinds;
 
 use super::board::Board;
 use super::layout::{Seat, Start};
 use super::need::{Gathered, Need, gather};
-use super::site::{Amounts, Site, times_within};
+use super::site::times_within;
 use super::tie_rows::{Group, add_tie_rows};
 use super::{Plans, admit_most};
-use crate::fleet::{Address, AppName, MOST_PODS, NodeName, Replicas};
+use crate::fleet::{Address, AppName, MOST_PODS, NodeName};
 use crate::plan::PlanInput;
 use crate::solver::{Linear, Problem, Row, Variable, VariableId};
 
@@ -127,31 +132,6 @@ pub fn room(
     Some(builder.room)
 }
 
-/// The kinds of node that an elastic cluster could add for the workload, going by those that it
-/// has: the room beside the DaemonSets, and the cheapest node that is like that.
-pub(super) fn addable_kinds(site: &Site, need: &Need, input: &PlanInput) -> Vec<(Amounts, usize)> {
-    let mut rooms: BTreeMap<usize, Amounts> = need
-        .eligible
-        .iter()
-        .filter(|_| need.is_elastic)
-        .map(|node| (*node, site.capacity(*node).to_vec()))
-        .collect();
-    let pods = input.fleet.get(&need.address.0).into_iter().flat_map(|snapshot| &snapshot.pods);
-    for pod in pods.filter(|pod| need.is_elastic && pod.is_daemon()) {
-        if let Some(room) =
-            site.number_of(&need.address.0, &pod.node).and_then(|node| rooms.get_mut(&node))
-        {
-            room.iter_mut()
-                .zip(site.amounts(&pod.shape.requests))
-                .for_each(|(room, used)| *room -= used);
-        }
-    }
-    let mut kinds: Vec<_> = rooms.into_iter().map(|(node, room)| (room, node)).collect();
-    kinds.sort_by_cached_key(|(room, node)| (room.clone(), site.weight(*node)));
-    kinds.dedup_by(|later, first| later.0 == first.0);
-    kinds
-}
-
 impl<'a> Builder<'a, '_> {
     fn tenant(&self, need: &'a Need, variation: Variation) -> Tenant<'a> {
         let (site, live) = (&self.board.site, self.input.running(&need.address));
@@ -209,53 +189,6 @@ impl<'a> Builder<'a, '_> {
         } else {
             0
         }
-    }
-
-    /// An application uses no more nodes than it has pods. So of the nodes that its rules cannot tell
-    /// apart, the cheapest and the roomiest so many will do.
-    fn shortlist(&mut self, tenants: &[Tenant]) -> BTreeSet<usize> {
-        let (board, site) = (self.board, &self.board.site);
-        let pods = tenants.iter().map(|tenant| tenant.most as usize).sum();
-        let tallies: BTreeSet<usize> =
-            tenants.iter().flat_map(|it| it.need.load.ties.read()).collect();
-        let mut alike: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-        for node in 0..site.len() {
-            let takes: Vec<bool> =
-                tenants.iter().map(|it| self.capacity_for(it, node) > 0).collect();
-            let places = tallies.iter().map(|number| match &board.tallies[*number] {
-                tally if tally.is_per_node && !tally.attracts => board.count(*number, node),
-                tally => tally.domains[node],
-            });
-            if takes.contains(&true) {
-                alike.entry((takes, places.collect::<Vec<_>>())).or_default().push(node);
-            }
-        }
-        let mut chosen: BTreeSet<usize> =
-            tenants.iter().flat_map(|it| it.running.keys().copied()).collect();
-        let has_quota = tenants.iter().any(|tenant| tenant.need.workload.quota.is_some());
-        let is_pinned = tenants.iter().any(|tenant| tenant.variation.is_pinned);
-        for mut nodes in alike.into_values() {
-            if self.leeway.has_all_nodes || has_quota || nodes.len() <= 3 * pods {
-                chosen.extend(nodes);
-                continue;
-            }
-            let cost = |node: usize| {
-                if is_pinned { site.weight(node) } else { board.opening_weight(node) }
-            };
-            let room = |node: usize| {
-                tenants.iter().map(|it| times_within(&it.need.load.amounts, board.free(node))).min()
-            };
-            nodes.sort_by_cached_key(|node| (cost(*node), Reverse(room(*node))));
-            chosen.extend(nodes.iter().take(pods));
-            nodes.sort_by_cached_key(|node| {
-                (cost(*node) / u64::from(room(*node).unwrap_or(0).max(1)), cost(*node))
-            });
-            chosen.extend(nodes.iter().take(pods));
-            nodes.sort_by_cached_key(|node| Reverse(room(*node)));
-            chosen.extend(nodes.iter().take(pods));
-            self.room.is_complete = false;
-        }
-        chosen
     }
 
     fn counts(&mut self, tenant: &Tenant<'a>, nodes: &BTreeSet<usize>) -> Group<'a> {
@@ -324,138 +257,6 @@ impl<'a> Builder<'a, '_> {
                 );
             }
             self.problem.require(Row::at_most(excess, 0.0));
-        }
-    }
-
-    /// For each workload, its pods on nodes that an elastic cluster has yet to add.
-    fn add_nodes(&mut self, tenants: &[Tenant]) -> Vec<Linear> {
-        let site = &self.board.site;
-        let mut arriving = vec![Linear::default(); tenants.len()];
-        if self.leeway.has_all_nodes && !self.leeway.may_wait {
-            return arriving;
-        }
-        let mut kinds: BTreeMap<(usize, Amounts), Vec<(&Tenant, VariableId)>> = BTreeMap::new();
-        for (tenant, arriving) in
-            tenants.iter().zip(&mut arriving).filter(|(it, _)| it.need.is_elastic)
-        {
-            let known = addable_kinds(site, tenant.need, self.input);
-            if known.is_empty() {
-                *arriving = self.problem.add(Variable::count(tenant.most.into())).into();
-            }
-            for (room, like) in known {
-                let (count, is_any) = (
-                    self.problem.add(Variable::count(tenant.most.into())),
-                    self.problem.add(Variable::SWITCH),
-                );
-                self.problem.require(Row::at_most(
-                    Linear::from(count).plus(-f64::from(tenant.most), &is_any.into()),
-                    0.0,
-                ));
-                self.limit(&[(tenant, is_any)], &room, is_any);
-                arriving.add(1.0, &count.into());
-                self.room.arriving.push((
-                    tenant.need.address.clone(),
-                    site.node(like).name.clone(),
-                    count,
-                ));
-                kinds.entry((like, room)).or_default().push((tenant, count));
-            }
-            self.room.started.add(1.0, arriving);
-            if self.leeway.has_all_nodes {
-                self.room.waiting.add(1.0, arriving);
-            }
-        }
-        for ((like, room), pods) in kinds {
-            let added = self
-                .problem
-                .add(Variable::count(pods.iter().map(|(it, _)| f64::from(it.most)).sum()));
-            self.limit(&pods, &room, added);
-            // A little dearer than its like, so that the nodes that are there are used first.
-            self.room.fleet_cost.add((site.weight(like) as f64 * 1.01 + 1.0) / 1e6, &added.into());
-            self.room.added.push((site.node(like).name.clone(), added));
-        }
-        arriving
-    }
-
-    fn waiting(&mut self, tenant: &Tenant) -> Linear {
-        let live = self.input.running(&tenant.need.address).map(|live| live.replicas);
-        let (Some(Replicas::Count(wanted)), true) = (live, self.leeway.may_wait) else {
-            return Linear::default();
-        };
-        let missing = wanted.saturating_sub(tenant.running.values().sum());
-        let waiting = Linear::from(self.problem.add(Variable::count(missing.into())));
-        // Only a workload that asks for nothing more is applied with pods that wait.
-        let most = f64::from(tenant.most);
-        let is_waiting = Linear::from(self.problem.add(Variable::SWITCH));
-        self.problem
-            .require(Row::at_most(waiting.clone().plus(-f64::from(missing), &is_waiting), 0.0));
-        self.problem.require(Row::at_most(
-            tenant.replicas.clone().plus(most, &is_waiting),
-            most + f64::from(wanted),
-        ));
-        if let Some(is_same_size) = &tenant.variation.is_same_size {
-            self.problem.require(Row::at_most(is_waiting.minus(is_same_size.clone()), 0.0));
-        }
-        self.room.waiting.add(1.0, &waiting);
-        waiting
-    }
-
-    /// Pods that cannot be moved stay, unless they are scaled away.
-    fn hold_running(&mut self, tenant: &Tenant, group: &Group) {
-        let Tenant { need, variation, replicas, running, .. } = tenant;
-        // A new size frees them. If the rows knew that, they would restart pods to get round a move.
-        if !variation.is_pinned && variation.is_same_size.is_some() {
-            return;
-        }
-        let may_move = variation.is_pinned && self.leeway.may_move && need.may_move;
-        let total = f64::from(running.values().sum::<u32>());
-        let shrinks = self.problem.is_at_most_zero(replicas.clone().minus(total - 1.0));
-        for (node, count) in
-            running.keys().filter_map(|node| Some((*node, *group.counts.get(node)?)))
-        {
-            let held =
-                need.running.iter().filter(|pod| pod.node == node && (pod.must_stay || !may_move));
-            let mut staying = Linear::default();
-            for pod in held {
-                // A StatefulSet loses its last pods. Any other loses those that the plan names.
-                let stays = match pod.ordinal.zip(need.workload.first_ordinal) {
-                    Some((own, first)) => self.problem.is_at_most_zero(
-                        Linear::from(f64::from(own.saturating_sub(first)) + 1.0)
-                            .minus(replicas.clone()),
-                    ),
-                    None => shrinks.clone().negation(),
-                };
-                staying.add(1.0, &stays);
-            }
-            self.problem.require(Row::at_least(Linear::from(count).minus(staying), 0.0));
-        }
-        for (node, count) in
-            group.counts.iter().filter(|_| !may_move && shrinks != Linear::default())
-        {
-            let (most, present) =
-                (f64::from(tenant.most), f64::from(running.get(node).copied().unwrap_or(0)));
-            self.problem
-                .require(Row::at_most(Linear::from(*count).plus(most, &shrinks), most + present));
-        }
-        self.room.is_complete &= variation.is_same_size.is_none() || may_move || running.is_empty();
-    }
-
-    /// A StatefulSet's pod must get a node within reach of its volume.
-    fn follow_volumes(&mut self, tenant: &Tenant, group: &Group) {
-        let need = tenant.need;
-        let mut bound: BTreeMap<&[usize], f64> = BTreeMap::new();
-        for ordinal in need.workload.ordinals(need.replicas) {
-            let reach = need.eligible_for(Some(ordinal));
-            let runs = need.running.iter().any(|pod| pod.ordinal == Some(ordinal));
-            if *reach != need.eligible && !runs && tenant.variation.is_pinned {
-                *bound.entry(reach).or_default() += 1.0;
-            }
-        }
-        for (reach, pods) in bound.into_iter().filter(|_| !need.is_elastic && !self.leeway.may_wait)
-        {
-            let there =
-                Linear::sum_of(reach.iter().filter_map(|node| group.counts.get(node).copied()));
-            self.problem.require(Row::at_least(there, pods));
         }
     }
 
