@@ -1,5 +1,6 @@
 //! Models in Applications: what they set, and sizes and nodes as one decision.
 
+use itertools::{Itertools, iproduct};
 use serde_json::{Value, json};
 
 use crate::support::fleet::{node, nodes_of, one_core_each, pods, repo};
@@ -106,6 +107,45 @@ fn the_best_size_that_fits_is_chosen() {
         application(&plan(&repo).exits(1).says("no room for 1 of 10 pods").json(), "shop")["state"],
         "unplaced"
     );
+}
+
+#[test]
+fn on_random_fleets_the_size_is_the_best_that_any_choice_of_nodes_allows() {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..40 {
+        // Cores, those of them that others use, and cents an hour.
+        let fleet: Vec<[u32; 3]> = (0..random.u32(1..6))
+            .map(|_| [random.u32(2..12), random.u32(0..3), random.u32(1..30)])
+            .collect();
+        let (load, budget) = (random.u32(1..30), random.bool().then(|| random.u32(5..60)));
+        let items = fleet.iter().zip(0..).map(|(&[cores, used, cents], number)| {
+            let name = format!("n{number}");
+            [
+                vec![node(&name, cores, &format!("0.{cents:02}"))],
+                pods("other", &name, used as usize, json!({"cpu": 1})),
+            ]
+            .concat()
+        });
+        let model = format!(
+            "var api.replicas integer >= 2, <= 6; var api.cpu integer >= 1, <= 8; {}
+            maximize u: exp(-20 * ({load} - api.replicas * api.cpu)^2);",
+            budget.map_or(String::new(), |cents| format!("c: 100 * stowage.cost <= {cents};")),
+        );
+        let affordable = fleet.iter().powerset().filter(|nodes| {
+            nodes.iter().map(|it| it[2]).sum::<u32>() <= budget.unwrap_or(u32::MAX)
+        });
+        let sizes = iproduct!(affordable, 2..=6_u32, 1..=8_u32).filter(|(nodes, replicas, cpu)| {
+            nodes.iter().map(|it| (it[0] - it[1]) / cpu).sum::<u32>() >= *replicas
+        });
+        let best = sizes.map(|(_, replicas, cpu)| u64::from(load.abs_diff(replicas * cpu))).min();
+
+        let planned = plan(&with_model(API, &model, &items.collect_vec())).json();
+        let shop = application(&planned, "shop");
+        let value = |name: &str| shop["variables"][name].as_u64().unwrap();
+        let off = (shop["state"] == "planned")
+            .then(|| u64::from(load).abs_diff(value("api.replicas") * value("api.cpu")));
+        assert_eq!(off, best, "{fleet:?} {model}");
+    }
 }
 
 #[test]

@@ -107,7 +107,10 @@ impl Task<'_> {
                 {
                     continue;
                 }
-                let main = steps_of(setting, problem);
+                let count = self.settings.iter().find(|it| {
+                    it.address == *address && it.binding.dimension == Dimension::Replicas
+                });
+                let main = steps_of(setting, count, problem);
                 // Other containers add to it. An init container that is larger sets a floor.
                 let mut request = main.clone().minus(most_main - most_pod);
                 if least_pod - least_main > most_pod - most_main {
@@ -137,13 +140,19 @@ impl Task<'_> {
 }
 
 /// The variable as Kubernetes will be told it: a whole number of its dimension's steps.
-fn steps_of(setting: &Setting, problem: &mut Problem) -> Linear {
+fn steps_of(setting: &Setting, count: Option<&Setting>, problem: &mut Problem) -> Linear {
     let exact =
         Linear::from(setting.variable).times(setting.scale / setting.binding.dimension.step());
     if problem.program.variables[setting.variable.0].integer {
         return exact;
     }
     let steps = Linear::from(problem.add(Variable::count(f64::INFINITY)));
+    // Models speak of count times size. This ties that product to the one in the room's rows.
+    if let Some(count) = count {
+        let [rounded, plain] =
+            [&steps, &exact].map(|size| problem.product(count.variable.into(), size.clone()));
+        problem.require(Row::at_least(rounded.minus(plain), 0.0));
+    }
     problem.require(Row { expression: steps.clone().minus(exact), lower: 0.0, upper: 0.998 });
     steps
 }

@@ -14,7 +14,7 @@ pub(super) use self::elastic::addable_kinds;
 use super::board::Board;
 use super::layout::{Seat, Start};
 use super::need::{Gathered, Need, gather};
-use super::site::times_within;
+use super::site::{Amounts, times_within};
 use super::tie_rows::{Group, add_tie_rows};
 use super::{Plans, admit_most};
 use crate::fleet::{Address, AppName, MOST_PODS, NodeName};
@@ -162,7 +162,8 @@ impl<'a> Builder<'a, '_> {
     fn build(&mut self, tenants: &[Tenant<'a>]) {
         let nodes = self.shortlist(tenants);
         let groups: Vec<Group> = tenants.iter().map(|tenant| self.counts(tenant, &nodes)).collect();
-        nodes.iter().for_each(|node| self.fill(*node, tenants, &groups));
+        let rooms: Vec<_> = nodes.iter().map(|node| self.fill(*node, tenants, &groups)).collect();
+        self.limit_in_all(tenants, &rooms);
         let arriving = self.add_nodes(tenants);
         for ((tenant, group), arriving) in tenants.iter().zip(&groups).zip(arriving) {
             let total = Linear::sum_of(group.counts.values().copied())
@@ -218,8 +219,8 @@ impl<'a> Builder<'a, '_> {
         Group { sample, most: tenant.most, counts }
     }
 
-    /// Whether the node is used, and what fits on it.
-    fn fill(&mut self, node: usize, tenants: &[Tenant], groups: &[Group]) {
+    /// Limits what is on the node. Returns whether it is used, and its room.
+    fn fill(&mut self, node: usize, tenants: &[Tenant], groups: &[Group]) -> (VariableId, Amounts) {
         let here: Vec<(&Tenant, VariableId)> = tenants
             .iter()
             .zip(groups)
@@ -241,9 +242,27 @@ impl<'a> Builder<'a, '_> {
                 own.flat_map(|(tenant, _)| &tenant.need.running).filter(|pod| pod.node == node);
             pods.map(|pod| pod.load.amounts[resource]).sum::<i128>().max(*free)
         });
-        self.limit(&here, &room.collect::<Vec<_>>(), uses);
+        let room: Amounts = room.collect();
+        self.limit(&here, &room, uses);
         self.room.fleet_cost.add(self.board.opening_weight(node) as f64 / 1e6, &uses.into());
         self.room.uses.insert(self.board.site.node(node).name.clone(), uses);
+        (uses, room)
+    }
+
+    /// Follows from the rows of the nodes, but only this one shows the solver at once what a size costs.
+    fn limit_in_all(&mut self, tenants: &[Tenant], rooms: &[(VariableId, Amounts)]) {
+        let is_all_on_nodes = !self.leeway.may_wait && tenants.iter().all(|it| !it.need.is_elastic);
+        for resource in (0..self.units.len()).filter(|_| is_all_on_nodes) {
+            let mut excess: Linear = rooms
+                .iter()
+                .map(|(uses, room)| (*uses, -(room[resource] as f64) / self.units[resource]))
+                .collect();
+            for Tenant { replicas, requests, .. } in tenants {
+                excess
+                    .add(1.0, &self.problem.product(replicas.clone(), requests[resource].clone()));
+            }
+            self.problem.require(Row::at_most(excess, 0.0));
+        }
     }
 
     /// The pods must fit into so many times the room.
