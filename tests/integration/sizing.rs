@@ -262,6 +262,24 @@ fn a_size_is_not_chosen_if_the_update_to_it_would_stall() {
 }
 
 #[test]
+fn in_a_full_cluster_no_update_is_begun_and_none_under_way_is_changed() {
+    let with_live = |replicas: u32, cpu: u32| {
+        let mut live =
+            with_model(API, "", &[]).stowage(&["render", "-o", "json"]).ok().json()["items"][0]
+                .take();
+        live["spec"]["replicas"] = json!(replicas);
+        live["spec"]["template"]["spec"]["containers"][0]["resources"] =
+            json!({"requests": {"cpu": cpu}});
+        let old = |node, count| pods("api", node, count, json!({"cpu": 4}));
+        let model =
+            "var api.replicas integer >= 6, <= 6; var api.cpu >= 0.5, <= 8; maximize u: api.cpu;";
+        with_model(API, model, &[two_nodes(), vec![live], old("cheap", 1), old("dear", 2)])
+    };
+    plan(&with_live(3, 4)).exits(1).says("the rolling update to any size that fits would stall");
+    assert_eq!(variables(&with_live(6, 2))["api.cpu"], 2);
+}
+
+#[test]
 fn ties_go_to_the_cheaper_fleet() {
     let tiers = "{name: api, type: worker, properties: {image: a, cpu: 1, edge: {}, cloud: {}}}";
     let model = "var api.edge.count integer >= 0, <= 4; var api.cloud.count integer >= 0, <= 4;

@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use super::joint::Joint;
 use super::task::{Setting, Task};
 use crate::ampl::Placed;
+use crate::diagnostic::Diagnostic;
 use crate::plan::place::{self, Leeway, Misfit, Plans, Room};
 use crate::plan::{ApplicationPlan, Refusal};
 use crate::solver::{Effort, Goal, Linear, Problem, Row, Sense, Solution, Status};
@@ -73,6 +74,7 @@ impl Task<'_> {
             (Err(Misfit::Refused(problem)), _) | (_, Some(Misfit::Refused(problem))) => {
                 Some(*problem)
             }
+            (Err(Misfit::Stalls), _) | (_, Some(Misfit::Stalls)) => Some(self.stall()),
             _ => None,
         };
         if lack.is_none() || !conflict.is_empty() {
@@ -91,6 +93,15 @@ impl Task<'_> {
             }
         });
         plan
+    }
+
+    fn stall(&self) -> Diagnostic {
+        let problem = Diagnostic::error("the rolling update to any size that fits would stall, as no node has room for a new pod beside the old ones")
+            .hint("make room for one more pod, or let the Deployment stop old pods first: `strategy: {type: Recreate}`");
+        Diagnostic {
+            position: self.settings.first().map(|it| it.binding.position.clone()),
+            ..problem
+        }
     }
 
     /// Each is tried only if those before it lead nowhere.
