@@ -154,11 +154,15 @@ pub async fn choose(
 ) -> Result<Vec<Chosen>, ClusterError> {
     let settings = &draft.decision.roster.head.config.placement;
     let (mut chosen, moves) = (Vec::new(), draft.decision.plan.moves());
+    let clearing = clearing_nodes(draft);
     let mut vetted: BTreeMap<&NodeName, Option<BTreeMap<ObjectKey, Chosen>>> = BTreeMap::new();
     for &Move { placement, pod, from, to, .. } in &moves {
         let (address, workload) = (&placement.address, &placement.address.1);
         if inventory.moves.len() >= settings.moves_in_flight {
             break;
+        }
+        if clearing.contains(to) {
+            continue;
         }
         if !vetted.contains_key(from) {
             let neighbours = moves.iter().filter(|other| other.from == from).collect();
@@ -189,6 +193,25 @@ pub async fn choose(
         chosen.push(Chosen { pod, deployment });
     }
     Ok(chosen)
+}
+
+/// The destinations of moves where pods are still shutting down. The plan counts on their room, but
+/// until they are gone the new pod could get no pin. One that is long overdue is not waited for.
+pub fn clearing_nodes<'a>(draft: &'a Draft) -> BTreeSet<&'a NodeName> {
+    let patience = draft.decision.roster.head.config.placement.move_timeout;
+    let is_leaving = |pod: &&Object| {
+        let due =
+            pod.metadata("deletionTimestamp").and_then(|time| humantime::parse_rfc3339(time).ok());
+        pod.0["kind"] == "Pod" && due.is_some_and(|due| SystemTime::now() < due + patience)
+    };
+    let nodes: BTreeSet<&str> = draft
+        .observed
+        .iter()
+        .filter(is_leaving)
+        .filter_map(|pod| pod.at(&["spec", "nodeName"]).as_str())
+        .collect();
+    let destinations = draft.decision.plan.moves().into_iter().map(|found| found.to);
+    destinations.filter(|node| nodes.contains(node.as_str())).collect()
 }
 
 /// The moves off one node, by pod, if every one of them could be made now. Some alone save nothing.

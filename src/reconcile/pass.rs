@@ -207,7 +207,8 @@ impl Reconciler {
         );
         let status =
             status::report(&self.cluster.instance, &self.cluster_id, &draft, &inventory, progress);
-        Ok(Record::new(status, plan, draft, &self.settings.metrics, !inventory.moves.is_empty()))
+        let is_moving = !inventory.moves.is_empty() || !moves::clearing_nodes(&draft).is_empty();
+        Ok(Record::new(status, plan, draft, &self.settings.metrics, is_moving))
     }
 
     /// Renders the newest revision and each last good one, and forgets all others. A last good

@@ -68,6 +68,34 @@ fn pods_follow_the_plan_through_scaling_updates_and_failures() {
 }
 
 #[test]
+fn a_move_waits_for_a_pod_that_is_shutting_down_at_its_destination() {
+    let cluster = three_nodes(1);
+    cluster.write("stowage.toml", "[placement]\nspread = false\n");
+    cluster.settle();
+    wait_for_nodes(&cluster, json!({"roomy": 1}));
+    cluster.create(
+        "{apiVersion: v1, kind: Pod, metadata: {name: slow, namespace: default, finalizers: [example.com/wait]},
+        spec: {nodeName: cheap, containers: [{name: main, image: a, resources: {requests: {cpu: 2}}}]}}",
+    );
+    cluster.kubectl(&["delete", "pod", "slow", "--wait=false"]).ok();
+    let stowage = cluster.steer_with(&["--log-level", "debug"]);
+    eventually("three passes", || stowage.log().matches("pass ended").count() >= 3);
+    assert_eq!(cluster.occupancy(), json!({"roomy": 1}));
+
+    cluster
+        .kubectl(&[
+            "patch",
+            "pod",
+            "slow",
+            "--type=merge",
+            "-p",
+            r#"{"metadata": {"finalizers": null}}"#,
+        ])
+        .ok();
+    wait_for_nodes(&cluster, json!({"cheap": 1}));
+}
+
+#[test]
 fn scaling_down_takes_the_pods_that_the_plan_does_without() {
     let cluster = three_nodes(2);
     cluster.write("stowage.toml", "[placement]\nspread = false\nmove_gain = 1000\n");
