@@ -349,6 +349,7 @@ fn solve_prints_the_answer_or_what_it_lacks() {
         json!({"status": "optimal", "objectives": {"cost": 4.5}, "variables": {"n": 3}})
     );
     assert_eq!(solve(&["fast.txt", "--set", "load=130"]).ok().json()["variables"]["n"], 2);
+    assert_eq!(solve(&["--set", "load=500"]).exits(1).json()["status"], "infeasible");
     solve(&["--set", "laod=1"])
         .exits(1)
         .says("did you mean `load`?")

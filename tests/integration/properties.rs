@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 use stowage::fleet::Quantity;
 use stowage::render::{Scopes, render};
 use stowage::repo::{TextFile, Tree, load, parse_yaml, to_yaml};
+use stowage::solver::Status;
+
+use crate::support::model::solve;
 
 fn text_file(path: &str, text: String) -> TextFile {
     TextFile { path: path.into(), text }
@@ -78,8 +81,19 @@ proptest! {
         let files = [(Arc::from("app.yaml"), application), (Arc::from("size.mod"), model)].into();
         let revision = render(None, load(Tree { files, ..Tree::default() }), &Scopes::built_in());
         for problem in revision.applications.values().flat_map(|application| &application.problems) {
-            let is_expectation = problem.message.starts_with("expected ");
-            prop_assert!(problem.position.is_some() && (problem.hint.is_some() || is_expectation), "{problem}");
+            prop_assert!(problem.position.is_some() && problem.hint.is_some(), "{problem}");
+        }
+    }
+
+    #[test]
+    fn small_integer_models_agree_with_trying_every_answer(rows in prop::collection::vec([-4..5_i32, -4..5, -10..10], 0..4), goal in [-3..4_i32, -3..4]) {
+        let constraints: String = rows.iter().enumerate().map(|(i, [a, b, c])| format!("c{i}: {a} * x + {b} * y <= {c};")).collect();
+        let text = format!("var x in integer [0, 5]; var y in integer [-2, 3]; {constraints} minimize m: {} * x + {} * y;", goal[0], goal[1]);
+        let solution = solve(&text, &[]);
+        let points = (0..=5).flat_map(|x| (-2..=3).map(move |y| (x, y)));
+        match points.filter(|(x, y)| rows.iter().all(|[a, b, c]| a * x + b * y <= *c)).map(|(x, y)| goal[0] * x + goal[1] * y).min() {
+            None => prop_assert_eq!(solution.status, Status::Infeasible),
+            Some(best) => prop_assert_eq!(solution.values.get("m").copied(), Some(f64::from(best))),
         }
     }
 }

@@ -110,19 +110,13 @@ impl Parser<'_> {
         if fits(expression.kind) || expression.kind == Kind::Unknown {
             return expression;
         }
-        let mut problem = Diagnostic::error(format!(
-            "expected {}, found {}",
-            wanted.noun(),
-            expression.kind.noun()
-        ));
-        problem.hint = match (wanted, expression.kind) {
-            (Kind::Scalar, Kind::Logical) => Some("`if … then 1` makes a number of it".into()),
-            (Kind::Scalar, Kind::Set(_)) => Some("`card(…)` counts its members".into()),
-            (Kind::Set(_), Kind::Scalar) => {
-                Some("declare a `set`, or write a range such as `1..n`".into())
-            }
-            _ => None,
-        };
+        let message = format!("expected {}, found {}", wanted.noun(), expression.kind.noun());
+        let problem = Diagnostic::error(message).hint(match (wanted, expression.kind) {
+            (Kind::Scalar, Kind::Logical) => "`if … then 1` makes a number of it",
+            (Kind::Scalar, Kind::Set(_)) => "`card(…)` counts its members",
+            (Kind::Set(_), Kind::Scalar) => "declare a `set`, or write a range such as `1..n`",
+            _ => "check the brackets, commas and operators around it",
+        });
         // That a param is no set explains why it lacks its subscripts, too.
         self.model.problems.pop_if(|last| {
             last.position.as_ref() == Some(&expression.position)

@@ -170,24 +170,24 @@ impl<'a> Parser<'a> {
 
     fn expected(&self, what: &str) -> Box<Diagnostic> {
         let found: String = self.next.text.chars().take(40).collect();
-        let problem = match (self.next.token, found.as_str()) {
-            (Token::UnclosedComment, _) => {
-                Diagnostic::error("this comment is never closed").hint("end it with `*/`")
+        let mismatch = format!("expected {what}, found `{found}`");
+        let (message, hint) = match self.next.token {
+            Token::UnclosedComment => ("this comment is never closed".into(), "end it with `*/`"),
+            Token::End => (format!("expected {what}, but the file ends"), "finish the statement"),
+            Token::Unknown if found.starts_with(['"', '\'']) => {
+                ("this text is not closed on its line".into(), "end it with the same quote")
             }
-            (Token::End, _) => Diagnostic::error(format!("expected {what}, but the file ends")),
-            (Token::Unknown, text) if text.starts_with(['"', '\'']) => {
-                Diagnostic::error("this text is not closed on its line")
-            }
-            (Token::Unknown, text) if text.starts_with(char::is_alphabetic) => Diagnostic::error(
-                format!("expected {what}, found `{found}`"),
-            )
-            .hint("a name has only the letters A to Z; put other text in quotes or a comment"),
-            (Token::Unknown, text) if !text.is_ascii() => Diagnostic::error(format!(
-                "expected {what}, found `{found}`"
-            ))
-            .hint("a word processor may have put it there; type `-`, `'`, `<=` and the like"),
-            _ => Diagnostic::error(format!("expected {what}, found `{found}`")),
+            Token::Unknown if found.starts_with(char::is_alphabetic) => (
+                mismatch,
+                "a name has only the letters A to Z; put other text in quotes or a comment",
+            ),
+            Token::Unknown if !found.is_ascii() => (
+                mismatch,
+                "a word processor may have put it there; type `-`, `'`, `<=` and the like",
+            ),
+            _ => (mismatch, "look before it for a missing value, operator, bracket or `;`"),
         };
+        let problem = Diagnostic::error(message).hint(hint);
         problem.at(&self.position()).into()
     }
 
@@ -221,10 +221,15 @@ impl<'a> Parser<'a> {
             && (self.is("data") || self.is("end")) == (self.after(self.next).text == ";")
     }
 
+    fn missing_semicolon(&self) -> Diagnostic {
+        Diagnostic::error("this statement has no `;` at its end")
+            .at(&self.lines.position(self.behind))
+            .hint("add one here")
+    }
+
     fn end_statement(&mut self) -> Parsed<()> {
         if self.next.token == Token::End || self.is_at_statement() {
-            let problem = Diagnostic::error("this statement has no `;` at its end");
-            self.model.problems.push(problem.at(&self.lines.position(self.behind)));
+            self.model.problems.push(self.missing_semicolon());
             return Ok(());
         }
         self.expect(";")

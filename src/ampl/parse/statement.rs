@@ -397,7 +397,6 @@ impl<'a> Parser<'a> {
                 break;
             }
         }
-        let problem = Diagnostic::error("this statement has no `;` at its end");
-        self.report(problem.at(&self.lines.position(self.behind)));
+        self.report(self.missing_semicolon());
     }
 }
