@@ -6,20 +6,21 @@ use crate::solver::{Effort, Goal, Linear, Status, Variable, smallest_conflict};
 
 /// Each try copies the problem, and a conflict takes a few tries for each of its members.
 const MOST_ROWS_SOLVED: usize = 5_000_000;
+const MOST_SMALLER_SETS: usize = 150;
 const MOST_NAMED: usize = 12;
 
 impl Instance {
     /// The fewest of the model's constraints that cannot hold together.
     pub fn conflict(&self) -> Vec<&Constraint> {
         let spent = std::cell::Cell::new(0);
-        let program = &self.problem.program;
+        let (program, needs) = (&self.problem.program, self.needs());
         let conflicts = |kept: &[&Constraint]| {
             spent.set(spent.get() + 1000 + program.rows.len() + program.variables.len());
             spent.get() < MOST_ROWS_SOLVED
-                && self.keeping(kept.iter().copied()).solve(&self.needs(), Effort::BRISK).status
+                && self.keeping(kept.iter().copied()).solve(&needs, Effort::BRISK).status
                     == Status::Infeasible
         };
-        smallest_conflict(&self.constraints, conflicts)
+        smallest_conflict(&self.constraints, MOST_SMALLER_SETS, conflicts)
     }
 
     /// Goals that change nothing, but rule out the points at which an objective is undefined.

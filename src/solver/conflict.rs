@@ -2,19 +2,20 @@
 
 use itertools::Itertools;
 
-/// How many sets are tried in the hope of a smaller conflict than the first.
-const MOST_SMALLER_SETS: usize = 150;
-
 /// The fewest of `all` that conflict, given that all together do. None of those returned can be
-/// spared; among very many requirements, another and smaller conflict may be missed.
-pub fn smallest_conflict<T>(all: &[T], conflicts: impl Fn(&[&T]) -> bool) -> Vec<&T> {
+/// spared. Up to `most_smaller_sets` sets, smallest first, are tried for a smaller conflict.
+pub fn smallest_conflict<T>(
+    all: &[T],
+    most_smaller_sets: usize,
+    conflicts: impl Fn(&[&T]) -> bool,
+) -> Vec<&T> {
     if conflicts(&[]) {
         return Vec::new();
     }
     let all: Vec<&T> = all.iter().collect();
     let needed = needed_beside(&[], &all, &conflicts);
     let smaller = (1..needed.len()).flat_map(|size| all.iter().copied().combinations(size));
-    smaller.take(MOST_SMALLER_SETS).find(|set| conflicts(set)).unwrap_or(needed)
+    smaller.take(most_smaller_sets).find(|set| conflicts(set)).unwrap_or(needed)
 }
 
 /// Junker's QuickXplain. `given` alone do not conflict, but do with all `candidates`.

@@ -33,10 +33,7 @@ impl Parser<'_> {
             if let Err(problem) = self.block(&mut subjects) {
                 self.report(*problem);
                 subjects.iter().for_each(|number| self.model.statements[*number].is_broken = true);
-                if self.next.offset == start {
-                    self.advance();
-                }
-                self.skip_statement();
+                self.recover(start);
             }
             if self.model.size > limits::WRITTEN.most {
                 break;
@@ -216,7 +213,7 @@ impl Parser<'_> {
 
     fn has_record(&mut self) -> bool {
         while self.take(",") || self.take(":=") {}
-        !self.is(";") && self.next.token != Token::End && !self.is_at_statement()
+        self.statement_goes_on()
     }
 
     /// Takes what opens a table. `(tr)` holds until the next slice.

@@ -221,6 +221,10 @@ impl<'a> Parser<'a> {
             && (self.is("data") || self.is("end")) == (self.after(self.next).text == ";")
     }
 
+    fn statement_goes_on(&self) -> bool {
+        !self.is(";") && self.next.token != Token::End && !self.is_at_statement()
+    }
+
     fn missing_semicolon(&self) -> Diagnostic {
         Diagnostic::error("this statement has no `;` at its end")
             .at(&self.lines.position(self.behind))
@@ -240,6 +244,14 @@ impl<'a> Parser<'a> {
         while !self.is_at_statement() && self.next.token != Token::End && self.advance().text != ";"
         {
         }
+    }
+
+    /// Leaves the faulty statement that began at `start`, by at least one token.
+    fn recover(&mut self, start: usize) {
+        if self.next.offset == start {
+            self.advance();
+        }
+        self.skip_statement();
     }
 
     /// Items with commas between them, up to and including `close`.

@@ -116,10 +116,7 @@ impl Parser<'_> {
         let checked = |parser: &mut Self, operand| match rank {
             Rank::Iff | Rank::Or | Rank::And => parser.logical(operand),
             Rank::Union | Rank::Inter | Rank::Cross => parser.fixed_set(operand),
-            Rank::Join => {
-                let operand = parser.scalar(operand);
-                parser.fixed(operand, "a text")
-            }
+            Rank::Join => parser.fixed_scalar(operand, "a text"),
             _ => parser.scalar(operand),
         };
         let (first, mut rest) = (checked(self, first), Vec::new());

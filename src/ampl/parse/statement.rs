@@ -38,10 +38,7 @@ impl<'a> Parser<'a> {
             self.closed_dummies.clear();
             if let Err(problem) = self.statement() {
                 self.report(*problem);
-                if self.next.offset == start {
-                    self.advance();
-                }
-                self.skip_statement();
+                self.recover(start);
             }
             let reads = std::mem::take(&mut self.reads);
             if let Some(statement) = self.model.statements.get_mut(known) {
@@ -162,7 +159,7 @@ impl<'a> Parser<'a> {
 
     fn has_attribute(&mut self) -> bool {
         self.take(",");
-        !self.is(";") && self.next.token != Token::End && !self.is_at_statement()
+        self.statement_goes_on()
     }
 
     fn set(&mut self) -> Parsed<()> {

@@ -134,29 +134,6 @@ impl Demand {
     }
 }
 
-/// The fewest demands that do not fit even when all others are dropped. Every single one and every
-/// pair is tried; a larger conflict is one with nothing to spare.
-pub fn smallest_conflict(all: &[Demand], conflicts: impl Fn(&[&Demand]) -> bool) -> Vec<&Demand> {
-    let mut needed: Vec<&Demand> = all.iter().collect();
-    for demand in all.iter().rev() {
-        let others: Vec<&Demand> =
-            needed.iter().copied().filter(|other| *other != demand).collect();
-        if conflicts(&others) {
-            needed = others;
-        }
-    }
-    let singles = all.iter().map(|only| vec![only]);
-    let pairs = all
-        .iter()
-        .enumerate()
-        .flat_map(|(index, first)| all[index + 1..].iter().map(move |second| vec![first, second]));
-    singles
-        .chain(pairs)
-        .take_while(|set| set.len() < needed.len())
-        .find(|set| conflicts(set))
-        .unwrap_or(needed)
-}
-
 /// The largest number from 1 to just under `limit` that is accepted, if all below it are.
 fn largest(limit: u64, accepts: impl Fn(u64) -> bool) -> Option<u64> {
     let (mut good, mut bad) = (0, limit);

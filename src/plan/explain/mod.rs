@@ -19,6 +19,7 @@ use crate::fleet::{
     Workload, json, pod_template_path, require_nodes,
 };
 use crate::render::Application;
+use crate::solver::smallest_conflict;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -187,7 +188,8 @@ impl Subject<'_> {
         let conflicts = |kept: &[&Demand]| {
             !fits(without(&mut all.iter().filter(|demand| !kept.contains(demand))))
         };
-        let conflict = demands::smallest_conflict(&all, conflicts);
+        let singles_and_pairs = all.len() * (all.len() + 1) / 2;
+        let conflict = smallest_conflict(&all, singles_and_pairs, conflicts);
         let mut remedies: Vec<String> =
             conflict.iter().filter_map(|demand| demand.remedy(self.object, &fits)).collect();
         let pods = if let Replicas::Count(pods @ 2..) = self.workload.replicas {

@@ -86,16 +86,12 @@ impl Surroundings for Nodes<'_> {
 
     fn price(&self, node: &NodeName) -> f64 {
         let known = self.nodes.get(node).and_then(|node| node.price);
-        known.unwrap_or_else(|| self.assume(Figure::Price, node, self.highest_price)).millionths()
-            as f64
-            / 1e6
+        known.unwrap_or_else(|| self.assume(Figure::Price, node, self.highest_price)).into()
     }
 
     fn watts(&self, node: &NodeName) -> f64 {
         let known = self.nodes.get(node).and_then(|node| node.watts);
-        known.unwrap_or_else(|| self.assume(Figure::Watts, node, self.highest_watts)).millionths()
-            as f64
-            / 1e6
+        known.unwrap_or_else(|| self.assume(Figure::Watts, node, self.highest_watts)).into()
     }
 
     fn label(&self, node: &NodeName, key: &str) -> Option<&str> {
