@@ -339,6 +339,21 @@ fn the_deepest_model_that_is_allowed_fits_on_a_small_stack() {
 }
 
 #[test]
+fn implications_hold_in_the_direction_that_they_are_written() {
+    let cases = [
+        ("x >= 3 ==> y <= 1 else y <= 4; maximize m: x + 2 * y", 10.0),
+        ("y <= 1 <== x >= 3; maximize m: x + y", 11.0),
+        ("y <= 1 <== x >= 3; minimize m: x + y", 0.0),
+        ("x >= 3 <==> y <= 1; maximize m: x + y", 11.0),
+        ("x >= 3 <==> y <= 1; minimize m: x + y", 2.0),
+    ];
+    for (rest, best) in cases {
+        let model = format!("var x in integer [0, 5]; var y in integer [0, 9]; c: {rest};");
+        assert_optimum(&model, &[("m", best)]);
+    }
+}
+
+#[test]
 fn solve_prints_the_answer_or_what_it_lacks() {
     let model = "param load; param each;\nvar n integer >= 1, <= 4;\ns.t. c: each * n >= load;\n\
         minimize cost: 1.5 * n;\ndata; param each := 50;";

@@ -32,6 +32,18 @@ fn metrics_size_a_component_and_their_absence_keeps_what_runs() {
 }
 
 #[test]
+fn a_data_file_beside_the_application_feeds_its_model() {
+    let model = "param least; var faceDetection.replicas integer >= least, <= 6;
+        minimize size: faceDetection.replicas;
+        data; param least := 2;";
+    let files =
+        [("app.yaml", &*app("a", &[API])), ("size.mod", model), ("size.dat", "param least := 5;")];
+    let plan =
+        repo(&files, &[vec![node("a", 16, "1")]]).stowage(&["plan", "-o", "json"]).ok().json();
+    assert_eq!(plan["applications"][0]["variables"], json!({"faceDetection.replicas": 5}));
+}
+
+#[test]
 fn a_model_without_an_answer_names_the_constraint() {
     let repo =
         repo(&[("app.yaml", &app("a", &[API])), ("size.mod", MODEL)], &[vec![node("a", 16, "1")]]);
