@@ -5,19 +5,23 @@
 // Entry
 pub mod cli;
 pub mod sandbox;
+pub mod web;
 
 // Loop
 pub mod reconcile;
+pub mod replay;
 
 // Edges
 pub mod cluster;
 pub mod git;
+pub mod sensor;
 pub mod steer;
 pub mod tools;
 
 // Decision
 pub mod plan;
 pub mod policy;
+pub mod scale;
 
 // Languages
 pub mod ampl;

@@ -12,7 +12,7 @@ use super::set::Product;
 use super::syntax::{Role, Statement};
 use crate::diagnostic::Position;
 use crate::fleet::MetricName;
-use crate::solver::{Goal, LpNames, NotLinear, Problem, Row, VariableId};
+use crate::solver::{Goal, Linear, LpNames, NotLinear, Problem, Row, VariableId};
 
 #[derive(Clone, Debug)]
 pub struct Instance {
@@ -28,6 +28,8 @@ pub struct Instance {
     pub params: BTreeMap<String, f64>,
     pub(super) families: Vec<Family>,
     statements: Arc<[Statement]>,
+    /// Constraints from elsewhere, which are numbered after the statements.
+    added: Vec<(String, Position)>,
 }
 
 /// The variables of one declaration, which are numbered in a row.
@@ -61,9 +63,19 @@ impl Family {
 
 impl Instance {
     pub(super) fn of(statements: Arc<[Statement]>) -> Self {
-        let (problem, constraints, objectives, missing, placed, params, families) =
+        let (problem, constraints, objectives, missing, placed, params, families, added) =
             Default::default();
-        Self { problem, constraints, objectives, missing, placed, params, families, statements }
+        Self {
+            problem,
+            constraints,
+            objectives,
+            missing,
+            placed,
+            params,
+            families,
+            statements,
+            added,
+        }
     }
 
     /// One that has no subscripts.
@@ -87,16 +99,50 @@ impl Instance {
     }
 
     pub fn name_of(&self, constraint: &Constraint) -> String {
-        subscripted(&self.statements[constraint.statement].name, &constraint.subscripts)
+        subscripted(self.origin(constraint).0, &constraint.subscripts)
     }
 
     pub fn position_of(&self, constraint: &Constraint) -> &Position {
-        &self.statements[constraint.statement].position
+        self.origin(constraint).1
+    }
+
+    fn origin(&self, Constraint { statement, .. }: &Constraint) -> (&str, &Position) {
+        let (name, position) = match self.statements.get(*statement) {
+            Some(Statement { name, position, .. }) => (name, position),
+            None => {
+                let (name, position) = &self.added[statement - self.statements.len()];
+                (name, position)
+            }
+        };
+        (name, position)
+    }
+
+    /// Adds a constraint that counts as one of the model's. No other rows may have been added.
+    pub fn constrain(&mut self, name: &str, position: &Position, rows: Vec<Row>) {
+        let (statement, first) =
+            (self.statements.len() + self.added.len(), self.problem.program.rows.len());
+        self.constraints.push(Constraint {
+            statement,
+            subscripts: Tuple::new(),
+            rows: first..first + rows.len(),
+        });
+        self.added.push((name.to_owned(), position.clone()));
+        self.problem.program.rows.extend(rows);
+    }
+
+    /// The constraint no longer binds. Returns how far it is from holding.
+    pub fn soften(&mut self, constraint: &Constraint) -> Linear {
+        constraint
+            .rows
+            .clone()
+            .fold(Linear::default(), |sum, row| sum.plus(1.0, &self.problem.soften(row)))
     }
 
     /// Whether it comes from the declaration of a variable.
     pub fn is_bound(&self, constraint: &Constraint) -> bool {
-        matches!(self.statements[constraint.statement].role, Role::Variable(_))
+        self.statements
+            .get(constraint.statement)
+            .is_some_and(|it| matches!(it.role, Role::Variable(_)))
     }
 
     pub fn rows_of(&self, constraint: &Constraint) -> &[Row] {

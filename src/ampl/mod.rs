@@ -28,6 +28,9 @@ use crate::repo::TextFile;
 /// Values for the params that the model leaves open.
 pub type MetricValues = BTreeMap<MetricName, f64>;
 
+/// As a metric's value: it has none, and the param's default must not stand in for it.
+pub const UNKNOWN: f64 = f64::NAN;
+
 #[derive(Clone, Debug, Default)]
 pub struct Model {
     statements: Arc<[Statement]>,

@@ -8,9 +8,11 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use url::Url;
 
 use crate::ampl::MetricValues;
-use crate::cluster::Connection;
+use crate::cluster::{Cluster, Connection};
 use crate::fleet::{InstanceName, MetricName};
 use crate::git::Credentials;
+use crate::replay::{DateOrder, Decimal};
+use crate::sensor::{Servers, Sources};
 
 /// A GitOps reconciler that also decides how large workloads are and where they run
 #[derive(Parser)]
@@ -65,6 +67,8 @@ pub enum Command {
     Diff(Diff),
     /// Solve a model by itself
     Solve(Solve),
+    /// Run the planner over recorded metrics, and say what that would have cost
+    Replay(Replay),
     /// Reconcile a cluster with a Git repository
     Run(Box<Run>),
     /// Read the status branch
@@ -89,6 +93,8 @@ pub struct Check {
     /// A folder, or one file
     #[arg(default_value = ".", value_parser = existing_path)]
     pub path: PathBuf,
+    #[command(flatten)]
+    pub metrics: MetricFlags,
 }
 
 #[derive(Args)]
@@ -175,6 +181,34 @@ pub struct Solve {
 }
 
 #[derive(Args)]
+pub struct Replay {
+    /// The working tree, with its snapshot
+    #[arg(default_value = ".", value_parser = existing_path)]
+    pub dir: PathBuf,
+    /// A column of times, and a column for each metric
+    #[arg(long, value_name = "FILE.csv", value_parser = existing_path)]
+    pub metrics: PathBuf,
+    /// Where to write the chart [default: replay.svg]
+    #[arg(long, value_name = "FILE.svg")]
+    pub chart: Option<PathBuf>,
+    /// How long a new pod takes to become ready [default: as in stowage.toml, or 1m]
+    #[arg(long, value_name = "TIME", value_parser = any_duration)]
+    pub startup: Option<Duration>,
+    /// The column of a metric, if it is not called after it; repeatable
+    #[arg(long = "column", value_name = "METRIC=HEADER", value_parser = column)]
+    pub columns: Vec<(MetricName, String)>,
+    /// A metric that has one value throughout; repeatable
+    #[arg(long = "metric", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub values: Vec<(MetricName, f64)>,
+    /// The decimal mark, where the file does not show it
+    #[arg(long, value_name = "MARK")]
+    pub decimal: Option<Decimal>,
+    /// How to read 01/02/2026, where the file does not show it
+    #[arg(long, value_name = "ORDER")]
+    pub dates: Option<DateOrder>,
+}
+
+#[derive(Args)]
 pub struct Run {
     /// A local path, or an HTTPS or SSH URL
     #[arg(long, value_name = "URL")]
@@ -205,6 +239,9 @@ pub struct Run {
     pub steer_url: Option<Url>,
     /// Where the webhook listens, if not on the port of --steer-url
     #[arg(long, value_name = "ADDR", requires = "steer_url")]
+    pub steer_listen: Option<SocketAddr>,
+    /// Where to serve /metrics and take pushed metrics, such as 127.0.0.1:8080
+    #[arg(long, value_name = "ADDR")]
     pub listen: Option<SocketAddr>,
     #[command(flatten)]
     pub metrics: MetricFlags,
@@ -237,10 +274,20 @@ pub struct Sandbox {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Metrics")]
 pub struct MetricFlags {
-    /// The value of a metric; repeatable
+    /// The value of a metric, instead of what its sensor says; repeatable
     #[arg(long = "metric", value_name = "NAME=VALUE", value_parser = assignment)]
     values: Vec<(MetricName, f64)>,
+    /// The server that `prometheus` sensors ask
+    #[arg(long, value_name = "URL", value_parser = http_url)]
+    prometheus: Option<Url>,
+    /// A file with a bearer token for that server
+    #[arg(long, value_name = "FILE", value_parser = existing_path, requires = "prometheus")]
+    prometheus_token_file: Option<PathBuf>,
+    /// An agent that `netdata` sensors ask; repeatable
+    #[arg(long, value_name = "URL", value_parser = http_url)]
+    netdata: Vec<Url>,
 }
 
 #[derive(Args)]
@@ -275,6 +322,15 @@ impl MetricFlags {
     pub fn values(&self) -> MetricValues {
         self.values.iter().cloned().collect()
     }
+
+    pub fn sources(&self, cluster: Option<&Cluster>) -> Sources {
+        let servers = Servers {
+            prometheus: self.prometheus.clone(),
+            prometheus_token_file: self.prometheus_token_file.clone(),
+            netdata: self.netdata.clone(),
+        };
+        Sources::new(servers, cluster.cloned())
+    }
 }
 
 impl ClusterFlags {
@@ -307,6 +363,13 @@ fn https_url(text: &str) -> Result<Url, &'static str> {
         .ok_or("write a URL such as https://127.0.0.1:8443")
 }
 
+fn http_url(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text)
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()))
+        .ok_or("write a URL such as http://127.0.0.1:9090")
+}
+
 fn inner_path(text: &str) -> Result<String, &'static str> {
     crate::repo::resolve("", text).ok_or("it must stay inside the repository")
 }
@@ -317,6 +380,19 @@ fn positive_duration(text: &str) -> Result<Duration, &'static str> {
         .ok()
         .filter(|duration| range.contains(duration))
         .ok_or("write a time such as 30s or 5m")
+}
+
+fn any_duration(text: &str) -> Result<Duration, &'static str> {
+    if humantime::parse_duration(text) == Ok(Duration::ZERO) {
+        Ok(Duration::ZERO)
+    } else {
+        positive_duration(text)
+    }
+}
+
+fn column(text: &str) -> Result<(MetricName, String), &'static str> {
+    let (metric, header) = text.split_once('=').ok_or("write METRIC=HEADER")?;
+    Ok((MetricName::new(metric.trim()), header.trim().to_owned()))
 }
 
 /// A comma within subscripts is part of a name.

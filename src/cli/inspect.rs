@@ -9,7 +9,6 @@ use super::args::{Check, Diff, Render};
 use super::output::Output;
 use super::planning::connect;
 use super::{Success, text};
-use crate::ampl::MetricValues;
 use crate::cluster::Cluster;
 use crate::diagnostic::{Diagnostic, Redactor, count};
 use crate::git::worktree;
@@ -17,16 +16,26 @@ use crate::reconcile::{DryRun, Outlook, dry_run};
 use crate::render::{self, Application, Revision, Scopes};
 use crate::repo::{self, Repository, to_yaml};
 
-pub fn check(args: &Check, output: &Output) -> Result<Success> {
+pub async fn check(args: &Check, output: &Output) -> Result<Success> {
     let revision = render_for(load(&args.path)?, None);
     let (applications, objects) = (revision.applications.len(), revision.objects().count());
-    let problems = Outlook::new(revision, None, MetricValues::new(), &|_| {}).check();
+    let unattached = revision.lone_slos.clone();
+    let outlook = Outlook::new(revision, None, args.metrics.values(), &|_| {});
+    let outlook = outlook.sample(&args.metrics.sources(None)).await;
+    let slos: Vec<_> = outlook.slos().into_iter().chain(unattached).collect();
+    let problems = outlook.check();
     let errors = problems.iter().filter(|problem| problem.is_error()).count();
     output.problems(&problems);
-    output.result(&json!({"valid": errors == 0, "applications": applications, "objects": objects, "problems": problems}), || {
+    let listed = slos.iter().map(|(application, slo)| {
+        let mut entry = json!(slo);
+        entry["application"] = json!(application);
+        entry
+    });
+    output.result(&json!({"valid": errors == 0, "applications": applications, "objects": objects, "slos": listed.collect::<Value>(), "problems": problems}), || {
         let found = [(applications, "application"), (objects, "object"), (errors, "error"), (problems.len() - errors, "warning")];
         let [applications, objects, errors, warnings] = found.map(|(number, noun)| count(number, noun));
-        format!("{applications} with {objects}: {errors}, {warnings}\n")
+        let slos = slos.iter().map(|(application, slo)| text::slo(application, slo, "")).collect();
+        text::paragraphs([slos, format!("{applications} with {objects}: {errors}, {warnings}\n")])
     })?;
     Ok(errors == 0)
 }
@@ -62,8 +71,14 @@ pub fn render(args: &Render, output: &Output) -> Result<Success> {
 pub async fn diff(args: &Diff, output: &Output) -> Result<Success> {
     let (repository, cluster) = (load(&args.dir)?, connect(&args.cluster).await?);
     let revision = render_for(repository, Some(&cluster));
-    let DryRun { plan, diffs, retained } =
-        dry_run(&cluster, &revision, &args.metrics.values(), &|_| {}).await?;
+    let DryRun { plan, diffs, retained } = dry_run(
+        &cluster,
+        &revision,
+        &args.metrics.values(),
+        &args.metrics.sources(Some(&cluster)),
+        &|_| {},
+    )
+    .await?;
     output.problems(plan.all_problems());
     retained.iter().for_each(|kept| {
         output.note(Diagnostic::warning(format!("{} would be kept: {}", kept.object, kept.reason)))

@@ -7,6 +7,7 @@ mod operate;
 mod output;
 mod planning;
 mod progress;
+mod replay;
 mod solve;
 mod text;
 
@@ -41,13 +42,14 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command, output: &Output) -> Result<Success> {
     match command {
-        Command::Check(args) => inspect::check(&args, output),
+        Command::Check(args) => block_on(inspect::check(&args, output)),
         Command::Render(args) => inspect::render(&args, output),
         Command::Plan(args) => block_on(planning::plan(args, output)),
         Command::Explain(args) => block_on(planning::explain(args, output)),
         Command::Snapshot(args) => block_on(planning::snapshot(&args, output)),
         Command::Diff(args) => block_on(inspect::diff(&args, output)),
         Command::Solve(args) => solve::solve(&args, output),
+        Command::Replay(args) => replay::replay(&args, output),
         Command::Run(args) => block_on(operate::run(*args, output)),
         Command::Status(args) => operate::status(args, output),
         Command::Confirm(args) => block_on(operate::confirm(&args, output)),

@@ -16,7 +16,9 @@ use crate::diagnostic::count;
 use crate::git::{Location, SigningKey, Source};
 use crate::reconcile::{Once, Publisher, Reconciler, Settings, StatusReport, status_branch};
 use crate::sandbox::Sandbox;
+use crate::sensor::Hub;
 use crate::steer::Endpoint;
+use crate::web;
 
 pub async fn run(args: Run, output: &Output) -> Result<Success> {
     let branch = args.reference.trim_start_matches("refs/heads/");
@@ -25,6 +27,15 @@ pub async fn run(args: Run, output: &Output) -> Result<Success> {
         "--ref cannot be the status branch, which Stowage writes"
     );
     let source = Arc::new(open(&args.repo, args.git)?);
+    let webhook_port = args
+        .steer_listen
+        .map(|it| it.port())
+        .or(args.steer_url.as_ref().and_then(|url| url.port_or_known_default()));
+    ensure!(
+        args.listen.is_none_or(|it| it.port() == 0 || Some(it.port()) != webhook_port),
+        "--listen needs another port than the webhook; --steer-listen says where that listens"
+    );
+    let mut started = None;
     let work = async {
         let cluster = connect(&args.cluster).await?;
         let key = signing_key(args.signing_key.as_deref(), &cluster).await?;
@@ -33,10 +44,18 @@ pub async fn run(args: Run, output: &Output) -> Result<Success> {
         let settings = Settings {
             reference: args.reference,
             path: args.path,
-            metrics: args.metrics.values(),
-            steering: args.steer_url.map(|url| Endpoint { url, listen: args.listen }),
+            steering: args.steer_url.map(|url| Endpoint { url, listen: args.steer_listen }),
         };
-        let reconciler = Reconciler::new(Arc::clone(&source), cluster, settings).await?;
+        let hub = Arc::new(Hub::new(
+            args.metrics.sources(Some(&cluster)),
+            args.metrics.values(),
+            args.listen.is_some(),
+        ));
+        if let Some(address) = args.listen {
+            web::serve(address, Arc::clone(&hub)).await?;
+        }
+        let reconciler =
+            started.insert(Reconciler::new(Arc::clone(&source), cluster, hub, settings).await?);
         if !args.once {
             return reconciler.forever(publisher, args.interval).await.map(|()| true);
         }
@@ -46,8 +65,12 @@ pub async fn run(args: Run, output: &Output) -> Result<Success> {
         output.result(&status, || text::status(&status))?;
         Ok(is_done && status.is_success())
     };
+    let outcome = until_stopped(work).await;
+    if let Some(reconciler) = started {
+        let _ = tokio::time::timeout(Duration::from_secs(5), reconciler.remember()).await;
+    }
     // Being stopped is how a reconciler ends, but leaves a single run unfinished.
-    Ok(until_stopped(work).await?.unwrap_or(!args.once))
+    Ok(outcome?.unwrap_or(!args.once))
 }
 
 pub fn status(args: Status, output: &Output) -> Result<Success> {

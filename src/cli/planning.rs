@@ -11,6 +11,7 @@ use super::progress::Progress;
 use super::{Success, text};
 use crate::cluster::Cluster;
 use crate::diagnostic::{count, has_errors};
+use crate::fleet::Object;
 use crate::git::worktree;
 use crate::reconcile::{self, Comparison, Outlook, WhatIf};
 use crate::repo::{Repository, snapshot_text};
@@ -23,19 +24,19 @@ pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
     let (repository, cluster) = open(&args.source).await?;
     let (revision, metrics) =
         (render_for(repository, cluster.as_ref()), args.source.metrics.values());
+    let sources = args.source.metrics.sources(cluster.as_ref());
     let report = match &cluster {
         // Only dry runs can say which objects would change.
         Some(cluster)
             if !revision.applications.is_empty() && what_if.is_empty() && comparison.is_none() =>
         {
-            reconcile::dry_run(cluster, &revision, &metrics, &report_step).await?.plan
+            reconcile::dry_run(cluster, &revision, &metrics, &sources, &report_step).await?.plan
         }
-        Some(cluster) => {
-            Outlook::new(revision, Some(cluster.observe().await?), metrics, &report_step)
-                .plan(&what_if, comparison.as_ref())?
+        _ => {
+            let outlook =
+                Outlook::new(revision, observe(cluster.as_ref()).await?, metrics, &report_step);
+            outlook.sample(&sources).await.plan(&what_if, comparison.as_ref())?
         }
-        None => Outlook::new(revision, None, metrics, &report_step)
-            .plan(&what_if, comparison.as_ref())?,
     };
     drop(progress);
     output.problems(report.all_problems());
@@ -46,15 +47,14 @@ pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
 pub async fn explain(args: Explain, output: &Output) -> Result<Success> {
     let progress = Progress::start();
     let (repository, cluster) = open(&args.source).await?;
-    let observed = match &cluster {
-        Some(cluster) => Some(cluster.observe().await?),
-        None => None,
-    };
+    let observed = observe(cluster.as_ref()).await?;
     let revision = render_for(repository, cluster.as_ref());
     let (explanations, problems) =
         Outlook::new(revision, observed, args.source.metrics.values(), &|step| {
             progress.report(step)
         })
+        .sample(&args.source.metrics.sources(cluster.as_ref()))
+        .await
         .explain(&args.component)?;
     drop(progress);
     output.problems(&problems);
@@ -88,6 +88,13 @@ pub async fn snapshot(args: &Snapshot, output: &Output) -> Result<Success> {
         )
     })?;
     Ok(true)
+}
+
+async fn observe(cluster: Option<&Cluster>) -> Result<Option<Vec<Object>>> {
+    Ok(match cluster {
+        Some(cluster) => Some(cluster.observe().await?),
+        None => None,
+    })
 }
 
 /// The repository, and the cluster if that is what to plan against.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use comfy_table::{Table, presets};
 
 use crate::diagnostic::{count, printable, quoted_list};
-use crate::fleet::{Price, RevisionId};
+use crate::fleet::{AppName, Price, RevisionId};
+use crate::metric::SloStatus;
 use crate::plan::{Action, Change, Explanation, TradeOffs};
 use crate::reconcile::{PlanReport, PlanState, StatusReport, describe_nodes};
 use crate::solver::Status;
@@ -47,6 +48,7 @@ pub fn plan(report: &PlanReport) -> String {
         table(["APPLICATION", "COMPONENT", "REPLICAS", "NODES"], placed.chain(held)),
         table(["APPLICATION", "MODEL", "VALUE"], decided),
         model_notes(report),
+        planned_slos(report),
         paragraphs(report.trade_offs.iter().map(trade_offs)),
         table(["MOVE", "FROM", "TO"], moves),
         summary(report),
@@ -63,6 +65,28 @@ fn model_notes(report: &PlanReport) -> String {
         }))
     });
     notes.map(|note| printable(&note) + "\n").collect()
+}
+
+/// `more` goes after the verdict.
+pub fn slo(application: &AppName, slo: &SloStatus, more: &str) -> String {
+    let rule = printable(&format!(
+        "SLO `{}` of {application}: violated when {}",
+        slo.name, slo.violated_when
+    ));
+    format!("{rule}\n  now {}{more}\n", printable(&slo.verdict()))
+}
+
+fn planned_slos(report: &PlanReport) -> String {
+    let lines = report.applications.iter().flat_map(|application| {
+        application.slos.iter().map(|it| {
+            slo(
+                &application.name,
+                &it.status,
+                &it.planned.map_or(String::new(), |state| format!("; {state} at the planned size")),
+            )
+        })
+    });
+    lines.collect()
 }
 
 fn trade_offs(TradeOffs { application, between, points, is_complete }: &TradeOffs) -> String {
@@ -196,8 +220,17 @@ pub fn status(report: &StatusReport) -> String {
         ]
     });
     let unhealthy = report.applications.iter().flat_map(|application| &application.unhealthy);
+    let slos = report.applications.iter().flat_map(|application| {
+        let slos = application.slos.iter();
+        let anomaly = |it| printable(&format!("Anomaly in {}: {it}", application.name)) + "\n";
+        slos.map(|it| {
+            slo(&application.name, it, &format!("; {} in violation so far", it.time_in_violation()))
+        })
+        .chain(application.anomalies.iter().map(anomaly))
+    });
     paragraphs([
         table(["APPLICATION", "STATE", "HEALTHY", "APPLIED COMMIT"], applications),
+        slos.collect(),
         table(
             ["NOT HEALTHY", "WHY"],
             unhealthy.map(|found| [found.object.clone(), found.reason.clone()]),

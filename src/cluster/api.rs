@@ -59,11 +59,26 @@ impl Cluster {
         keep: impl Fn(Object) -> Object,
     ) -> Result<Vec<Object>, ClusterError> {
         let resource = self.kinds.resource(kind, api_version)?;
-        let mut params =
-            ListParams { label_selector: selector, ..ListParams::default().limit(PAGE_SIZE) };
-        let mut objects = Vec::new();
+        self.list_in(
+            resource,
+            None,
+            ListParams { label_selector: selector, ..ListParams::default() },
+            keep,
+        )
+        .await
+    }
+
+    pub(super) async fn list_in(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+        params: ListParams,
+        keep: impl Fn(Object) -> Object,
+    ) -> Result<Vec<Object>, ClusterError> {
+        let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
         loop {
-            let request = path(resource, None).list(&params).map_err(kube::Error::BuildRequest)?;
+            let request =
+                path(resource, namespace).list(&params).map_err(kube::Error::BuildRequest)?;
             let mut page: Value = limited(self.client.request(request)).await?;
             if let Some(Value::Array(items)) = json::remove(&mut page, &["items"]) {
                 objects.extend(items.into_iter().map(Object).map(|mut object| {

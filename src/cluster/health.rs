@@ -85,6 +85,23 @@ pub fn of(object: &Object) -> Health {
     }
 }
 
+/// Whether a workload is replacing its pods. Adding or removing some is no rollout.
+pub fn is_rolling_out(object: &Object) -> bool {
+    let status = |field| object.at(&["status", field]);
+    match object.kind().pair() {
+        ("apps", "Deployment") => {
+            let progress = object.condition("Progressing");
+            status("updatedReplicas").as_u64() < status("replicas").as_u64()
+                || progress.is_some_and(|condition| condition["reason"] != "NewReplicaSetAvailable")
+        }
+        ("apps", "StatefulSet") => status("currentRevision") != status("updateRevision"),
+        ("apps", "DaemonSet") => {
+            status("updatedNumberScheduled").as_u64() < status("currentNumberScheduled").as_u64()
+        }
+        _ => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -3,26 +3,17 @@
 //! Stored as gzipped JSON in one ConfigMap, so that every change to it is atomic.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Write};
 
-use anyhow::{Context, Result, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use super::Cluster;
+use super::packed::Packing;
 use super::store::system_key;
-use crate::fleet::{Address, AppName, ClusterName, NodeName, Object, ObjectKey, RevisionId, json};
+use crate::fleet::{Address, AppName, ClusterName, NodeName, Object, ObjectKey, RevisionId};
 
-const FORMAT: &str = "1";
+const PACKING: Packing = Packing { format: "1", content_key: "inventory.json.gz" };
 const INVENTORY_LABEL: &str = "stowage.dev/inventory";
-const CONTENT_KEY: &str = "inventory.json.gz";
-/// A ConfigMap holds 1 MiB.
-const LARGEST_PACKED: usize = 1_040_000;
-const LARGEST_UNPACKED: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
@@ -107,30 +98,8 @@ impl Inventory {
     }
 
     fn unpack(stored: &Object) -> Result<Self> {
-        let format = json::text(stored.at(&["data", "format"]));
-        ensure!(
-            format == FORMAT,
-            "it has format `{format}`, and this version of Stowage reads format {FORMAT}"
-        );
-        let packed = BASE64_STANDARD.decode(json::text(stored.at(&["binaryData", CONTENT_KEY])))?;
-        let mut text = Vec::new();
-        GzDecoder::new(packed.as_slice()).take(LARGEST_UNPACKED).read_to_end(&mut text)?;
-        Ok(Self {
-            version: stored.metadata("resourceVersion").map(str::to_owned),
-            ..serde_json::from_slice(&text)?
-        })
-    }
-
-    fn pack(&self) -> Result<String> {
-        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
-        packer.write_all(&serde_json::to_vec(self)?)?;
-        let packed = packer.finish()?;
-        ensure!(
-            packed.len() <= LARGEST_PACKED,
-            "{} objects are too many for one --name; split them with --path",
-            self.objects.len()
-        );
-        Ok(BASE64_STANDARD.encode(packed))
+        let version = stored.metadata("resourceVersion").map(str::to_owned);
+        Ok(Self { version, ..PACKING.unpack(stored)? })
     }
 }
 
@@ -169,18 +138,14 @@ impl Cluster {
 
     pub async fn save_inventory(&self, inventory: &mut Inventory) -> Result<()> {
         let key = self.inventory_key();
-        let stored = Object(json!({
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {
-                "name": key.name,
-                "namespace": key.namespace,
-                "labels": {INVENTORY_LABEL: self.instance.as_str()},
-                "resourceVersion": inventory.version,
-            },
-            "data": {"format": FORMAT},
-            "binaryData": {CONTENT_KEY: inventory.pack()?},
-        }));
+        let mut stored = PACKING.pack(&key, inventory)?.with_context(|| {
+            format!(
+                "{} objects are too many for one --name; split them with --path",
+                inventory.objects.len()
+            )
+        })?;
+        stored.set(&["metadata", "labels", INVENTORY_LABEL], self.instance.as_str());
+        stored.set(&["metadata", "resourceVersion"], inventory.version.clone());
         let saved = self
             .store(&stored)
             .await

@@ -5,8 +5,10 @@ mod error;
 pub mod health;
 mod inventory;
 mod kinds;
+mod measure;
 mod observe;
 pub mod ownership;
+mod packed;
 mod store;
 mod watch;
 
@@ -21,6 +23,7 @@ pub use api::Write;
 pub use error::ClusterError;
 pub use inventory::{Inventory, InventoryEntry, JobRun, MoveRecord, Rest, SourceId};
 pub use kinds::Kinds;
+pub use measure::Event;
 pub use watch::{PodEvent, Watches};
 
 use crate::fleet::{ClusterName, InstanceName};

@@ -138,6 +138,15 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// A measured value, for people: whole from 1000 up, and with four digits below.
+pub fn figure(value: f64) -> String {
+    match value.abs() {
+        1e15.. => format!("{value:.3e}"),
+        1e3.. => format!("{value:.0}"),
+        _ => format!("{value:.3e}").parse().unwrap_or(value).to_string(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,9 +14,12 @@ mod reduce;
 mod rules;
 mod shape;
 mod snapshot;
+mod time;
 mod workload;
 
 use std::collections::BTreeMap;
+
+use sha2::{Digest, Sha256};
 
 pub use admission::Admission;
 pub use names::{
@@ -38,9 +41,15 @@ pub use rules::{
 };
 pub use shape::PodShape;
 pub use snapshot::Snapshot;
+pub use time::Moment;
 pub use workload::{
     MOST_PODS, QUOTA_ANNOTATION, Replicas, Workload, autoscaled_workload, pod_template_path,
 };
+
+/// A short name for some content, which is the same in every version of Stowage.
+pub fn digest(content: &[u8]) -> String {
+    Sha256::digest(content).iter().take(12).map(|byte| format!("{byte:02x}")).collect()
+}
 
 /// An object's identity across all clusters.
 pub type Address = (ClusterName, ObjectKey);

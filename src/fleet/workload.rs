@@ -33,6 +33,7 @@ pub struct Workload {
     pub shape: Arc<PodShape>,
     /// The requests of the first container, which is the one that models size.
     pub main_requests: Resources,
+    pub main_limits: Resources,
     /// The number of a StatefulSet's first pod.
     pub first_ordinal: Option<u32>,
     /// The shapes of those of its pods whose claims exist.
@@ -143,6 +144,9 @@ impl Workload {
         Ok(Some(Self {
             replicas,
             main_requests: container_requests(&template["spec"]["containers"][0])?,
+            main_limits: Resources::from_json(
+                &template["spec"]["containers"][0]["resources"]["limits"],
+            )?,
             first_ordinal,
             ordinal_shapes,
             quota: template["metadata"]["annotations"][QUOTA_ANNOTATION]
@@ -172,6 +176,9 @@ impl Workload {
             replicas: Replicas::Count(0),
             shape: Arc::new(shape),
             main_requests: container_requests(&pod.at(&["spec", "containers"])[0])?,
+            main_limits: Resources::from_json(
+                &pod.at(&["spec", "containers"])[0]["resources"]["limits"],
+            )?,
             first_ordinal: None,
             ordinal_shapes: BTreeMap::new(),
             quota: None,

@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Origin, PlacedPod, Plan};
-use crate::ampl::MetricValues;
+use super::{Demands, Origin, PlacedPod, Plan};
 use crate::fleet::{
     Address, Admission, AppName, ClusterName, Fleet, NodeName, Resources, Workload,
 };
@@ -17,7 +16,7 @@ pub struct PlanInput<'a> {
     /// Those of them that are sized as if no metric had a value.
     pub keeping_size: BTreeSet<&'a AppName>,
     pub fleet: &'a Fleet,
-    pub metrics: &'a MetricValues,
+    pub demands: &'a Demands,
     pub settings: &'a PlacementSettings,
     /// Objects that have left Git and will be pruned, with the application that had them. They go
     /// only if that application is planned, or has itself left.

@@ -4,6 +4,7 @@
 
 mod changes;
 pub mod check;
+mod demand;
 mod explain;
 mod input;
 mod pack;
@@ -16,9 +17,10 @@ use serde_json::Number;
 
 pub use changes::{Action, Change, changes_from_snapshot};
 pub use check::{CheckedPlan, Violation, check};
+pub use demand::{Demand, Demands, Sizes};
 pub use explain::{Explanation, explain};
 pub use input::{Mode, Past, PlanInput, Promise};
-pub use size::{TradeOff, TradeOffs, trade_offs};
+pub use size::{Advice, Dial, TradeOff, TradeOffs, advise, dials, rival_scalers, trade_offs};
 
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, AppName, ComponentName, NodeName, Price, Watts, Workload};
@@ -37,6 +39,12 @@ pub struct ApplicationPlan {
     pub refusal: Option<Refusal>,
     pub variables: BTreeMap<String, Number>,
     pub objectives: BTreeMap<String, Number>,
+    /// Those of the variables that set workloads, as Kubernetes is told them.
+    pub sizes: Sizes,
+    /// What differs from the size that runs, with its new value.
+    pub resized: Vec<(Dial, f64)>,
+    /// Whether the metrics ask for more than any size can meet.
+    pub is_overloaded: bool,
     /// The single numbers that its model read.
     pub params: BTreeMap<String, Number>,
     /// Why its model chose another size than the one that runs, if it did.
@@ -189,6 +197,10 @@ impl ApplicationPlan {
         self.components.iter().flat_map(|component| {
             component.manifests.iter().map(move |manifest| (component, manifest))
         })
+    }
+
+    fn is_unplaced(&self) -> bool {
+        matches!(self.refusal, Some(Refusal::Unplaced { .. }))
     }
 
     fn refuse(&mut self, refusal: Refusal, problem: Diagnostic) {

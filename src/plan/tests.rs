@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 
 use super::check::{Occupancy, Scheduler};
 use super::*;
-use crate::ampl::MetricValues;
 use crate::fleet::{Admission, ClusterName, Fleet, Object, PriceTable, Replicas, Snapshot};
 use crate::render::{Revision, Scopes, render};
 use crate::repo::{PlacementSettings, Tree, load};
@@ -75,7 +74,7 @@ fn workload(index: usize, (replicas, cpu, rule): (u32, u32, usize)) -> Value {
 struct Case {
     revision: Revision,
     fleet: Fleet,
-    metrics: MetricValues,
+    demands: Demands,
     leaving: BTreeMap<Address, AppName>,
     settings: PlacementSettings,
     past: Past,
@@ -99,7 +98,7 @@ impl Case {
         Self {
             revision: render(None, load(tree), &Scopes::built_in()),
             fleet,
-            metrics: MetricValues::new(),
+            demands: Demands::default(),
             leaving: BTreeMap::new(),
             settings: PlacementSettings { spread, ..PlacementSettings::default() },
             past: Past::default(),
@@ -112,7 +111,7 @@ impl Case {
             applications,
             keeping_size: BTreeSet::new(),
             fleet: &self.fleet,
-            metrics: &self.metrics,
+            demands: &self.demands,
             settings: &self.settings,
             leaving: &self.leaving,
             past: &self.past,

@@ -11,12 +11,16 @@ use crate::ampl::MetricValues;
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, Redactor};
 use crate::fleet::{AppName, Fleet};
-use crate::plan::{self, CheckedPlan, Mode, Past, Plan, PlanInput, Refusal};
+use crate::plan::{self, CheckedPlan, Demand, Demands, Mode, Past, Plan, PlanInput, Refusal};
+use crate::render::Application;
 
 /// Everything besides the repository that a decision depends on.
 pub struct World<'a> {
     pub fleet: &'a Fleet,
+    /// The values of `--metric`.
     pub metrics: &'a MetricValues,
+    /// What an application with a metric model is planned for instead.
+    pub demand: &'a dyn Fn(&PlanInput, &Application) -> Option<Demand>,
     pub inventory: &'a Inventory,
     pub past: &'a Past,
     pub mode: Mode,
@@ -28,11 +32,13 @@ pub struct World<'a> {
 pub struct Decision<'a> {
     pub roster: Roster<'a>,
     pub plan: CheckedPlan,
+    pub demands: Demands,
 }
 
 pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>> {
     loop {
         let active = roster.active();
+        let common = Demands::from(Demand::from(world.metrics.clone()));
         let input = PlanInput {
             applications: active.iter().map(|version| version.application).collect(),
             keeping_size: active
@@ -41,13 +47,19 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
                 .map(|version| &version.application.name)
                 .collect(),
             fleet: world.fleet,
-            metrics: world.metrics,
+            demands: &common,
             settings: &roster.head.config.placement,
             past: world.past,
             mode: world.mode,
             report: world.report,
             leaving: &prune::leaving(&roster, world.inventory),
         };
+        let own = input
+            .applications
+            .iter()
+            .filter_map(|it| Some((it.name.clone(), (world.demand)(&input, it)?)));
+        let demands = Demands { own: own.collect(), ..common.clone() };
+        let input = PlanInput { demands: &demands, ..input };
         let plan = plan::plan(&input);
 
         // Policies come first: what they refuse must not be the reason that another has no room.
@@ -86,7 +98,7 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
                 violations.join("; ")
             )
         })?;
-        return Ok(Decision { roster, plan });
+        return Ok(Decision { roster, plan, demands });
     }
 }
 

@@ -10,6 +10,7 @@ use super::expiry::ExpiringJobs;
 use super::live::Live;
 use super::prune;
 use super::roster::Roster;
+use super::scaling::Scaling;
 use super::verdicts::Verdicts;
 use crate::ampl::MetricValues;
 use crate::cluster::{Cluster, Inventory};
@@ -17,6 +18,8 @@ use crate::diagnostic::{Diagnostic, Redactor};
 use crate::fleet::{Address, AppName, Fleet, Object, Price, Snapshot, planning_fields};
 use crate::plan::{Mode, Past};
 use crate::render::Revision;
+use crate::scale::Standstill;
+use crate::sensor::Sources;
 
 /// What is remembered between passes only to save work.
 #[derive(Default)]
@@ -25,10 +28,20 @@ pub struct Caches {
     verdicts: Verdicts,
 }
 
+/// Where the demands of applications with a metric model come from.
+#[derive(Clone, Copy)]
+pub enum Pace<'a> {
+    /// The reconciler's sensors, which have a past.
+    Running(&'a Scaling),
+    /// One sample of each sensor, taken now.
+    Once(&'a Sources),
+}
+
 /// What a pass knows before it reads the cluster's objects.
 pub struct Situation<'a> {
     pub inventory: &'a Inventory,
     pub metrics: &'a MetricValues,
+    pub pace: Pace<'a>,
     pub past: &'a Past,
     pub mode: Mode,
     pub report: &'a dyn Fn(&str),
@@ -61,7 +74,7 @@ pub async fn draft<'a>(
     situation: &Situation<'_>,
     caches: &mut Caches,
 ) -> Result<Draft<'a>> {
-    let Situation { inventory, metrics, past, mode, report } = *situation;
+    let Situation { inventory, metrics, pace, past, mode, report } = *situation;
     caches.agreements.begin_pass();
     caches.verdicts.begin_pass();
     let mut roster = Roster::new(head, last_good);
@@ -104,17 +117,28 @@ pub async fn draft<'a>(
             .chain(live.objects())
             .map(|object| &object.0),
     );
-    let world = World {
-        fleet: &fleet,
-        metrics,
-        inventory,
-        past,
-        mode,
-        report,
-        verdicts: &caches.verdicts,
-        redactor: &redactor,
-    };
+    let mut standstill = Standstill::new(metrics.clone());
+    if let Pace::Once(sources) = pace {
+        standstill.samples =
+            sources.sample_once(active.iter().map(|it| it.application), &fleet).await;
+    }
     loop {
+        let world = World {
+            fleet: &fleet,
+            metrics,
+            demand: &|input, application| match pace {
+                Pace::Running(scaling) => {
+                    scaling.demand(input, application, &live, &head.config.scaling)
+                }
+                Pace::Once(_) => standstill.demand(input, application),
+            },
+            inventory,
+            past,
+            mode,
+            report,
+            verdicts: &caches.verdicts,
+            redactor: &redactor,
+        };
         let mut decision = decide(roster.clone(), &world)?;
         let wanted = decision
             .plan

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::draft::{Caches, Situation, draft};
+use super::draft::{Caches, Pace, Situation, draft};
 use super::prune::{Fate, fates};
 use super::{ObjectDiff, PlanReport, Retained};
 use crate::ampl::MetricValues;
 use crate::cluster::Cluster;
 use crate::plan::{Action, Mode, Past};
 use crate::render::Revision;
+use crate::sensor::Sources;
 
 pub struct DryRun {
     pub plan: PlanReport,
@@ -22,12 +23,19 @@ pub async fn dry_run(
     cluster: &Cluster,
     revision: &Revision,
     metrics: &MetricValues,
+    sources: &Sources,
     report: &dyn Fn(&str),
 ) -> Result<DryRun> {
     let inventory = cluster.load_inventory().await?;
     let past = Past { resting: inventory.resting(super::moves::now()), ..Past::default() };
-    let situation =
-        Situation { inventory: &inventory, metrics, past: &past, mode: Mode::Move, report };
+    let situation = Situation {
+        inventory: &inventory,
+        metrics,
+        pace: Pace::Once(sources),
+        past: &past,
+        mode: Mode::Move,
+        report,
+    };
     let draft =
         draft(cluster, revision, &BTreeMap::new(), &situation, &mut Caches::default()).await?;
     let mut diffs: Vec<_> = draft

@@ -36,6 +36,25 @@ pub fn status_page(status: &StatusReport, plan: &PlanReport) -> String {
         )
     });
     section(&mut lines, "Problems", problems);
+    let slos = status.applications.iter().flat_map(|application| {
+        application.slos.iter().map(|slo| {
+            let cells = [application.name.as_str(), &slo.name, &slo.violated_when, &slo.verdict()]
+                .map(cell);
+            format!("| {} | {} |", cells.join(" | "), slo.time_in_violation())
+        })
+    });
+    section(
+        &mut lines,
+        "SLOs\n\n| Application | SLO | Violated when | Verdict | Time in violation |\n|---|---|---|---|---|",
+        slos,
+    );
+    let anomalies = status.applications.iter().flat_map(|application| {
+        application
+            .anomalies
+            .iter()
+            .map(|it| format!("- {}: {}", code(application.name.as_str()), code(&it.to_string())))
+    });
+    section(&mut lines, "Anomalies", anomalies);
     let unhealthy = status.applications.iter().flat_map(|application| &application.unhealthy);
     section(
         &mut lines,

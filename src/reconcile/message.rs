@@ -1,8 +1,8 @@
-//! The message of a status commit: the state, and which models changed their answer and why.
+//! The message of a status commit: the state, each change of size in a line, and which models changed their answer and why.
 
 use std::collections::BTreeMap;
 
-use serde_json::{Number, Value};
+use serde_json::{Number, Value, json};
 
 use super::plan_report::PlannedApplication;
 use super::{PlanReport, StatusReport};
@@ -12,7 +12,12 @@ use crate::fleet::{RevisionId, json};
 const MOST_LINES: usize = 12;
 
 /// `before` is the plan of the last status commit.
-pub fn commit_message(status: &StatusReport, plan: &PlanReport, before: &Value) -> String {
+pub fn commit_message(
+    status: &StatusReport,
+    plan: &PlanReport,
+    decisions: &[&str],
+    before: &Value,
+) -> String {
     let revision = status.revision.as_ref().map_or("", RevisionId::short);
     let earlier: BTreeMap<&str, &Value> = json::items(&before["applications"])
         .iter()
@@ -20,7 +25,13 @@ pub fn commit_message(status: &StatusReport, plan: &PlanReport, before: &Value) 
         .collect();
     let paragraphs =
         plan.applications.iter().filter_map(|it| new_answer(it, earlier.get(it.name.as_str())?));
-    format!("Status at {revision}: {}\n{}", status.summary(), paragraphs.collect::<String>())
+    let decisions: String = decisions.iter().map(|line| printable(line) + "\n").collect();
+    let decisions = if decisions.is_empty() { decisions } else { format!("\n{decisions}") };
+    format!(
+        "Status at {revision}: {}\n{decisions}{}",
+        status.summary(),
+        paragraphs.collect::<String>()
+    )
 }
 
 fn new_answer(now: &PlannedApplication, before: &Value) -> Option<String> {
@@ -31,6 +42,8 @@ fn new_answer(now: &PlannedApplication, before: &Value) -> Option<String> {
         });
         changed.take(MOST_LINES).collect()
     };
+    // Other variables move with every value.
+    (json!(now.sizes) != before["sizes"]).then_some(())?;
     let variables = Some(changes(&now.variables, "variables")).filter(|it| !it.is_empty())?;
     let causes = changes(&now.params, "params").into_iter().chain(now.reason.clone());
     let room = now.limited_by_room.then(|| "a better size does not fit on the nodes".to_owned());

@@ -13,12 +13,15 @@ use crate::ampl::MetricValues;
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, Position, Redactor, did_you_mean, fold};
 use crate::fleet::{
-    Address, ClusterName, Fleet, Node, Object, ObjectKey, Pod, Snapshot, ZONE_LABEL,
+    Address, AppName, ClusterName, Fleet, Node, Object, ObjectKey, Pod, Snapshot, ZONE_LABEL,
 };
+use crate::metric::SloStatus;
 use crate::plan::{
-    self, Explanation, Mode, Past, Plan, PlanInput, TradeOffs, changes_from_snapshot,
+    self, Demands, Explanation, Mode, Past, Plan, PlanInput, TradeOffs, changes_from_snapshot,
 };
-use crate::render::Revision;
+use crate::render::{Application, Revision};
+use crate::scale::Standstill;
+use crate::sensor::Sources;
 
 /// Nodes and zones to plan without.
 #[derive(Default)]
@@ -45,7 +48,7 @@ pub struct Outlook<'a> {
     /// The Deployments and StatefulSets that run, unless they have become the applications.
     running: Vec<(ClusterName, Object)>,
     problems: Vec<Diagnostic>,
-    metrics: MetricValues,
+    metrics: Standstill,
     report: &'a dyn Fn(&str),
 }
 
@@ -58,6 +61,9 @@ impl<'a> Outlook<'a> {
         report: &'a dyn Fn(&str),
     ) -> Self {
         let mut problems = revision.general_problems(&metrics);
+        let mut metrics = Standstill::new(metrics);
+        let recorded = revision.recorded_metrics.as_ref().filter(|_| observed.is_none());
+        problems.extend(recorded.and_then(|file| metrics.recall(file).err()));
         let is_survey = revision.applications.is_empty();
         let (mut fleet, mut running) = (Fleet::new(), Vec::new());
         let clusters = observed.map_or_else(
@@ -85,12 +91,32 @@ impl<'a> Outlook<'a> {
         Self { revision, fleet, is_survey, running, problems, metrics, report }
     }
 
+    pub async fn sample(mut self, sources: &Sources) -> Self {
+        let valid = self.revision.applications.values().filter(|it| it.is_valid());
+        self.metrics.samples = sources.sample_once(valid, &self.fleet).await;
+        self
+    }
+
+    pub fn into_parts(self) -> (Revision, Fleet) {
+        (self.revision, self.fleet)
+    }
+
+    pub fn slos(&self) -> Vec<(AppName, SloStatus)> {
+        let valid = self.revision.applications.values().filter(|it| it.is_valid());
+        self.with_input(Vec::new(), &Demands::default(), |input| {
+            let read = valid
+                .filter_map(|it| Some((&it.name, self.metrics.demand(input, it)?.reading.slos)));
+            read.flat_map(|(name, slos)| slos.into_iter().map(|slo| (name.clone(), slo))).collect()
+        })
+    }
+
     /// Every mistake that shows without a cluster, with the policies' verdicts on the objects as written.
-    pub fn check(self) -> BTreeSet<Diagnostic> {
+    pub fn check(&self) -> BTreeSet<Diagnostic> {
         let own = self.revision.applications.values().filter(|_| !self.is_survey);
         let valid = own.clone().filter(|application| application.is_valid());
         // The empty one is there so that a policy is tried even when no application is valid.
         let manifests: Vec<Vec<_>> = valid
+            .clone()
             .map(|application| application.manifests().collect())
             .chain([Vec::new()])
             .collect();
@@ -100,7 +126,8 @@ impl<'a> Outlook<'a> {
             [application.problems.clone(), application.unsupplied_params()].concat()
         })
         .chain(verdicts.into_iter().flatten())
-        .chain(self.problems)
+        .chain(self.with_input(valid.collect(), &Demands::default(), plan::rival_scalers))
+        .chain(self.problems.clone())
         .collect()
     }
 
@@ -117,7 +144,7 @@ impl<'a> Outlook<'a> {
             changes_from_snapshot(&decision.plan, &self.fleet),
         );
         if let Some(comparison) = comparison {
-            report.trade_offs = self.trade_offs(&decision.plan, comparison)?;
+            report.trade_offs = self.trade_offs(&decision, comparison)?;
         }
         if self.is_survey {
             report.changes.clear();
@@ -160,7 +187,7 @@ impl<'a> Outlook<'a> {
                     .contains(&fold(name))
             })
             .collect();
-        let Decision { roster, plan } = self.decide(Mode::Move)?;
+        let Decision { roster, plan, demands } = self.decide(Mode::Move)?;
         let problems_of =
             |name| roster.entries.get(name).into_iter().flat_map(|entry| entry.problems.clone());
         if named.is_empty() {
@@ -173,26 +200,28 @@ impl<'a> Outlook<'a> {
         }
         let (mut explanations, mut problems) = (Vec::new(), self.problems.clone());
         for (application, component) in named {
-            explanations.extend(
-                self.with_input(&plan, |input| plan::explain(input, &plan, application, component)),
-            );
+            explanations.extend(self.with_input(self.planned(&plan), &demands, |input| {
+                plan::explain(input, &plan, application, component)
+            }));
             problems.extend(problems_of(&application.name));
         }
         Ok((explanations, problems))
     }
 
-    fn trade_offs(&self, plan: &Plan, Comparison(names): &Comparison) -> Result<Vec<TradeOffs>> {
+    fn trade_offs(
+        &self,
+        Decision { plan, demands, .. }: &Decision,
+        Comparison(names): &Comparison,
+    ) -> Result<Vec<TradeOffs>> {
         (self.report)("weighing objectives");
-        let planned = self
-            .revision
-            .applications
-            .values()
-            .filter(|it| plan.applications.contains_key(&it.name));
-        let (found, others): (Vec<_>, Vec<_>) = self.with_input(plan, |input| {
-            planned
-                .map(|application| plan::trade_offs(input, plan, application, names.as_ref()))
-                .partition_result()
-        });
+        let (found, others): (Vec<_>, Vec<_>) =
+            self.with_input(self.planned(plan), demands, |input| {
+                input
+                    .applications
+                    .iter()
+                    .map(|application| plan::trade_offs(input, plan, application, names.as_ref()))
+                    .partition_result()
+            });
         let known = || others.iter().flatten().map(String::as_str);
         let unknown = names.iter().flatten().find(|name| !known().contains(&name.as_str()));
         // What keeps a model from being solved has its own message.
@@ -205,16 +234,25 @@ impl<'a> Outlook<'a> {
         }
     }
 
-    /// With the input that `plan` was made from.
-    fn with_input<T>(&self, plan: &Plan, use_it: impl FnOnce(&PlanInput) -> T) -> T {
-        let applications = self.revision.applications.values();
+    fn planned(&self, plan: &Plan) -> Vec<&Application> {
+        self.revision
+            .applications
+            .values()
+            .filter(|it| plan.applications.contains_key(&it.name))
+            .collect()
+    }
+
+    fn with_input<T>(
+        &self,
+        applications: Vec<&Application>,
+        demands: &Demands,
+        use_it: impl FnOnce(&PlanInput) -> T,
+    ) -> T {
         use_it(&PlanInput {
-            applications: applications
-                .filter(|it| plan.applications.contains_key(&it.name))
-                .collect(),
+            applications,
             keeping_size: BTreeSet::new(),
             fleet: &self.fleet,
-            metrics: &self.metrics,
+            demands,
             settings: &self.revision.config.placement,
             leaving: &BTreeMap::new(),
             past: &Past::default(),
@@ -226,7 +264,8 @@ impl<'a> Outlook<'a> {
     fn decide(&self, mode: Mode) -> Result<Decision<'_>> {
         let world = World {
             fleet: &self.fleet,
-            metrics: &self.metrics,
+            metrics: &self.metrics.given,
+            demand: &|input, application| self.metrics.demand(input, application),
             inventory: &Inventory::default(),
             past: &Past::default(),
             mode,

@@ -8,15 +8,16 @@ use futures::{StreamExt, stream};
 
 use super::apply::{apply, waiting_components};
 use super::compare::Step;
-use super::draft::{Caches, Draft, Situation, draft};
+use super::draft::{Caches, Draft, Pace, Situation, draft};
+use super::events::Events;
 use super::expiry::ExpiringJobs;
 use super::moves;
 use super::plan_report::PlanReport;
 use super::prune::{Fate, fates};
-use super::publish::Record;
+use super::publish::{Journal, Record};
+use super::scaling::Scaling;
 use super::status::{self, Progress, Retained};
 use super::steering::{self, Steering};
-use crate::ampl::MetricValues;
 use crate::cluster::{CONCURRENT_REQUESTS, Cluster, Inventory, InventoryEntry, SourceId, Watches};
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, AppName, RevisionId};
@@ -24,13 +25,13 @@ use crate::git::Source;
 use crate::plan::{Action, Change, Mode, Past};
 use crate::render::{self, Revision, Scopes};
 use crate::repo::{self, Repository};
+use crate::sensor::Hub;
 use crate::steer::Endpoint;
 
 pub struct Settings {
     pub reference: String,
     /// The watched folder, from the repository's top.
     pub path: String,
-    pub metrics: MetricValues,
     pub steering: Option<Endpoint>,
 }
 
@@ -38,6 +39,9 @@ pub struct Reconciler {
     pub(super) source: Arc<Source>,
     pub(super) settings: Settings,
     pub(super) watches: Watches,
+    pub(super) scaling: Scaling,
+    events: Events,
+    journal: Journal,
     cluster: Cluster,
     cluster_id: String,
     caches: Caches,
@@ -48,7 +52,12 @@ pub struct Reconciler {
 }
 
 impl Reconciler {
-    pub async fn new(source: Arc<Source>, cluster: Cluster, settings: Settings) -> Result<Self> {
+    pub async fn new(
+        source: Arc<Source>,
+        cluster: Cluster,
+        hub: Arc<Hub>,
+        settings: Settings,
+    ) -> Result<Self> {
         let cluster_id = cluster.id().await?;
         let steering = match settings.steering.clone() {
             Some(endpoint) => Some(Steering::start(&cluster, endpoint).await?),
@@ -59,6 +68,9 @@ impl Reconciler {
             source,
             settings,
             watches: Watches::new(&cluster),
+            scaling: Scaling::new(hub, &cluster).await,
+            events: Events::default(),
+            journal: Journal::default(),
             steering,
             past: Past::default(),
             cluster,
@@ -66,6 +78,20 @@ impl Reconciler {
             caches: Caches::default(),
             history,
         })
+    }
+
+    /// Saves what the next run should know of the metrics.
+    pub async fn remember(&self) {
+        self.scaling.remember(&self.cluster).await;
+    }
+
+    /// Returns when the metrics call for a pass over this revision.
+    pub(super) async fn metrics_changed(&self, id: &RevisionId) {
+        let (_, history) = &self.history;
+        match history.get(id) {
+            Some(head) => self.scaling.news(&self.cluster, head, history).await,
+            None => std::future::pending().await,
+        }
     }
 
     pub(super) async fn pass(&mut self, id: &RevisionId) -> Result<Record> {
@@ -108,15 +134,22 @@ impl Reconciler {
         }
         self.past.resting = inventory.resting(moves::now());
         let mode = if reachable.is_ok() { Mode::Move } else { Mode::Place };
-        let situation = Situation {
-            inventory: &inventory,
-            metrics: &self.settings.metrics,
-            past: &self.past,
-            mode,
-            report: &|_| {},
+        let mut is_second = false;
+        let mut draft = loop {
+            let situation = Situation {
+                inventory: &inventory,
+                metrics: &self.scaling.hub.given,
+                pace: Pace::Running(&self.scaling),
+                past: &self.past,
+                mode,
+                report: &|_| {},
+            };
+            let draft =
+                draft(&self.cluster, head, &last_good, &situation, &mut self.caches).await?;
+            if !self.scaling.follow(&draft).await || std::mem::replace(&mut is_second, true) {
+                break draft;
+            }
         };
-        let mut draft =
-            draft(&self.cluster, head, &last_good, &situation, &mut self.caches).await?;
 
         let is_due = due_steps(&draft, &inventory);
         for (step, _) in
@@ -199,6 +232,18 @@ impl Reconciler {
             &inventory.objects.keys().map(|(_, key)| key.kind.clone()).collect(),
         );
 
+        let changed: BTreeSet<&Address> = draft
+            .steps
+            .iter()
+            .zip(&is_due)
+            .filter(|(step, due)| **due && step.action.is_none())
+            .map(|(step, _)| &step.address)
+            .collect();
+        let resizes =
+            self.scaling.note_pass(&self.cluster, &draft, |it| changed.contains(it)).await;
+        self.events.tell(&self.cluster, &draft, &resizes).await;
+        self.journal.add(resizes.into_iter().map(|resize| resize.line));
+
         let plan = PlanReport::new(
             &draft.decision,
             draft.current_cost(),
@@ -208,7 +253,7 @@ impl Reconciler {
         let status =
             status::report(&self.cluster.instance, &self.cluster_id, &draft, &inventory, progress);
         let is_moving = !inventory.moves.is_empty() || !moves::clearing_nodes(&draft).is_empty();
-        Ok(Record::new(status, plan, draft, &self.settings.metrics, is_moving))
+        Ok(Record::new(status, plan, draft, self.journal.clone(), is_moving))
     }
 
     /// Renders the newest revision and each last good one, and forgets all others. A last good

@@ -1,6 +1,7 @@
 //! A plan as `plan -o json` prints it and as the status branch keeps it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -8,7 +9,8 @@ use super::decide::Decision;
 use super::roster::Hold;
 use crate::diagnostic::{Diagnostic, has_errors};
 use crate::fleet::{AppName, ClusterName, ComponentName, NodeName, Price, RevisionId, Watts};
-use crate::plan::{Change, Refusal, TradeOffs};
+use crate::metric::{Engine, MetricModel, SloState, SloStatus};
+use crate::plan::{ApplicationPlan, Change, Demand, Refusal, Sizes, TradeOffs};
 use crate::solver::Status;
 
 #[derive(Clone, Debug, Serialize)]
@@ -47,6 +49,9 @@ pub struct PlannedApplication {
     pub state: PlanState,
     pub variables: BTreeMap<String, serde_json::Number>,
     pub objectives: BTreeMap<String, serde_json::Number>,
+    /// Those of the variables that set workloads.
+    #[serde(skip_serializing_if = "Sizes::is_empty")]
+    pub sizes: Sizes,
     /// The single numbers that its model read, metrics among them.
     pub params: BTreeMap<String, serde_json::Number>,
     /// Why its model chose another size than the one that runs.
@@ -55,7 +60,23 @@ pub struct PlannedApplication {
     /// Whether its model would choose a better size if there were more room.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub limited_by_room: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub overloaded: bool,
+    /// Why its size does not follow the present values.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delay: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub slos: Vec<PlannedSlo>,
     pub problems: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PlannedSlo {
+    #[serde(flatten)]
+    pub status: SloStatus,
+    /// Its state at the planned size, if it depends on that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub planned: Option<SloState>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -105,15 +126,38 @@ pub fn describe_nodes(nodes: &BTreeMap<NodeName, u32>, pending: u32) -> String {
         .join(", ")
 }
 
+fn planned_slos(
+    model: &Arc<MetricModel>,
+    demand: &Demand,
+    sized: Option<&ApplicationPlan>,
+) -> Vec<PlannedSlo> {
+    let ahead = sized.filter(|_| model.constraining_slos().next().is_some());
+    let ahead = ahead.map(|sized| {
+        Engine::instant(Arc::clone(model), &demand.reading.present, [], sized.sizes.clone())
+    });
+    let slos = model.slos.iter().zip(&demand.reading.slos).map(|(slo, status)| {
+        let planned = ahead
+            .as_ref()
+            .filter(|_| model.is_decided(&slo.violation))
+            .map(|it| it.judge(slo).state);
+        PlannedSlo {
+            status: status.clone(),
+            planned: planned.filter(|state| *state != SloState::Unknown),
+        }
+    });
+    slos.collect()
+}
+
 impl PlanReport {
     pub(super) fn new(
-        Decision { roster, plan }: &Decision,
+        Decision { roster, plan, demands }: &Decision,
         current_hourly_cost: Price,
         problems: &[Diagnostic],
         changes: Vec<Change>,
     ) -> Self {
         let applications = roster.entries.iter().map(|(name, entry)| {
-            let sized = plan.applications.get(name);
+            let (sized, demand) = (plan.applications.get(name), demands.of(name));
+            let model = entry.current.and_then(|version| version.application.metrics.as_ref());
             PlannedApplication {
                 name: name.clone(),
                 state: match entry.hold {
@@ -126,6 +170,10 @@ impl PlanReport {
                 params: sized.map(|sized| sized.params.clone()).unwrap_or_default(),
                 reason: sized.and_then(|sized| sized.reason.clone()),
                 limited_by_room: sized.is_some_and(|sized| sized.is_cramped),
+                sizes: sized.map(|sized| sized.sizes.clone()).unwrap_or_default(),
+                overloaded: sized.is_some_and(|sized| sized.is_overloaded),
+                delay: demand.delay.clone(),
+                slos: model.map(|model| planned_slos(model, demand, sized)).unwrap_or_default(),
                 problems: entry.problems.clone(),
             }
         });

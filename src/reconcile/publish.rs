@@ -1,7 +1,8 @@
 //! The status branch. It shares no history with the source, so writing it never prompts a pass.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
@@ -11,11 +12,11 @@ use super::draft::Draft;
 use super::message::commit_message;
 use super::status::FORMAT;
 use super::{PlanReport, StatusReport, markdown};
-use crate::ampl::MetricValues;
 use crate::diagnostic::Redactor;
 use crate::fleet::{AppName, ClusterName, InstanceName, Object, json};
 use crate::git::{Commit, SigningKey, Source};
-use crate::repo::{snapshot_text, to_yaml};
+use crate::repo::{METRICS_FILE, snapshot_text, to_yaml};
+use crate::scale;
 
 const STATUS_FILE: &str = "status.json";
 const PLAN_FILE: &str = "plan.json";
@@ -36,10 +37,37 @@ pub struct Record {
     pub status: StatusReport,
     pub plan: PlanReport,
     pub is_moving: bool,
+    pub(super) journal: Journal,
     objects: Vec<(AppName, Object)>,
     redactor: Redactor,
     observed: Vec<Object>,
-    metrics: MetricValues,
+    metrics: String,
+}
+
+/// The latest changes of size, so that none is lost when commits fall behind the passes.
+#[derive(Clone, Default)]
+pub(super) struct Journal {
+    lines: VecDeque<String>,
+    dropped: usize,
+}
+
+impl Journal {
+    const MOST_LINES: usize = 1_000;
+
+    pub fn add(&mut self, lines: impl Iterator<Item = String>) {
+        self.lines.extend(lines);
+        self.dropped +=
+            self.lines.drain(..self.lines.len().saturating_sub(Self::MOST_LINES)).count();
+    }
+
+    /// How many lines there have ever been.
+    pub fn end(&self) -> usize {
+        self.dropped + self.lines.len()
+    }
+
+    fn after(&self, known: usize) -> Vec<&str> {
+        self.lines.iter().skip(known.saturating_sub(self.dropped)).map(String::as_str).collect()
+    }
 }
 
 impl Record {
@@ -47,7 +75,7 @@ impl Record {
         status: StatusReport,
         plan: PlanReport,
         draft: Draft,
-        metrics: &MetricValues,
+        journal: Journal,
         is_moving: bool,
     ) -> Self {
         let objects =
@@ -59,7 +87,8 @@ impl Record {
             objects,
             redactor: draft.redactor,
             observed: draft.observed,
-            metrics: metrics.clone(),
+            metrics: scale::record(&draft.decision.demands),
+            journal,
         }
     }
 
@@ -68,11 +97,8 @@ impl Record {
         substance(json!(self.status), json!(self.plan))
     }
 
-    fn snapshot_files(&self) -> [(String, String); 2] {
-        [
-            (format!("snapshot/{}.json", ClusterName::local()), snapshot_text(&self.observed)),
-            ("snapshot/metrics.yaml".to_owned(), to_yaml(&json!(self.metrics))),
-        ]
+    fn snapshot_file(&self) -> (String, String) {
+        (format!("snapshot/{}.json", ClusterName::local()), snapshot_text(&self.observed))
     }
 
     fn files(&self) -> Result<BTreeMap<String, String>> {
@@ -80,8 +106,9 @@ impl Record {
             ("STATUS.md".to_owned(), markdown::status_page(&self.status, &self.plan)),
             (STATUS_FILE.to_owned(), serde_json::to_string_pretty(&self.status)? + "\n"),
             (PLAN_FILE.to_owned(), serde_json::to_string_pretty(&self.plan)? + "\n"),
+            (METRICS_FILE.to_owned(), self.metrics.clone()),
+            self.snapshot_file(),
         ]);
-        files.extend(self.snapshot_files());
         for (application, object) in &self.objects {
             let is_plain = |character: char| character.is_ascii_alphanumeric() || character == '-';
             let name: String = application
@@ -99,13 +126,26 @@ impl Record {
 }
 
 /// `changes` and `reason` are left out: the pass after a change has none, and is no news. Nor is a
-/// metric that moves without changing the plan.
-fn substance(status: Value, mut plan: Value) -> [Value; 2] {
-    json::remove(&mut plan, &["changes"]);
-    for application in
-        plan.get_mut("applications").and_then(Value::as_array_mut).into_iter().flatten()
-    {
-        ["params", "reason"].iter().for_each(|field| _ = json::remove(application, &[field]));
+/// metric that moves without changing a size or an SLO's state, nor each turn of an SLO that flaps.
+fn substance(mut status: Value, mut plan: Value) -> [Value; 2] {
+    fn each<'a>(parent: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
+        parent.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
+    }
+    let drop = |from: &mut Value, fields: &[&str]| {
+        fields.iter().for_each(|field| _ = json::remove(from, &[field]))
+    };
+    drop(&mut plan, &["changes", "status"]);
+    for application in each(&mut plan, "applications") {
+        drop(
+            application,
+            &["delay", "limited_by_room", "objectives", "params", "reason", "slos", "variables"],
+        );
+    }
+    for application in each(&mut status, "applications") {
+        for slo in each(application, "slos") {
+            drop(slo, &["detail", "expected", "since", "violated_seconds"]);
+            drop(slo, if slo["flapping"] == true { &["state"] } else { &[] });
+        }
     }
     [status, plan]
 }
@@ -124,23 +164,28 @@ pub struct Publisher {
     source: Arc<Source>,
     branch: String,
     key: SigningKey,
+    /// How many of the journal's lines are in a commit.
+    committed: AtomicUsize,
 }
 
 impl Publisher {
     pub fn new(source: Arc<Source>, instance: &InstanceName, key: SigningKey) -> Self {
-        Self { source, branch: status_branch(instance), key }
+        Self { source, branch: status_branch(instance), key, committed: AtomicUsize::new(0) }
     }
 
     /// Commits the record unless the branch says the same already.
     pub(super) fn publish(&self, record: &Record) -> Result<()> {
         let mut tip = self.source.branch(&self.branch)?;
         let mut attempts = 1..ATTEMPTS;
+        let decisions = record.journal.after(self.committed.load(Ordering::Relaxed));
         loop {
-            if tip.as_ref().map(|tip| self.is_current(tip, record)).transpose()? == Some(true) {
+            if tip.as_ref().map(|tip| self.is_current(tip, record)).transpose()? == Some(true)
+                && decisions.is_empty()
+            {
                 return Ok(());
             }
             let before = tip.as_ref().map(|tip| self.json(tip, PLAN_FILE)).unwrap_or_default();
-            let message = commit_message(&record.status, &record.plan, &before);
+            let message = commit_message(&record.status, &record.plan, &decisions, &before);
             let parent = tip.map(|tip| tip.id);
             let error = match self.source.commit(
                 &self.branch,
@@ -150,6 +195,7 @@ impl Publisher {
                 &self.key,
             ) {
                 Ok(commit) => {
+                    self.committed.store(record.journal.end(), Ordering::Relaxed);
                     tracing::info!(branch = %self.branch, commit = %commit.short(), "committed status");
                     return Ok(());
                 }
@@ -181,8 +227,10 @@ impl Publisher {
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().cast_signed();
         let snapshot_is_fresh = || {
-            now.saturating_sub(tip.time) < SNAPSHOT_SECONDS
-                || record.snapshot_files().iter().all(|(path, text)| file(path) == text.as_bytes())
+            now.saturating_sub(tip.time) < SNAPSHOT_SECONDS || {
+                let (path, text) = record.snapshot_file();
+                file(&path) == text.as_bytes()
+            }
         };
         Ok(substance(status, plan) == record.substance() && snapshot_is_fresh())
     }

@@ -30,11 +30,13 @@ impl Reconciler {
     /// Passes until every application is applied or held. Also says whether that was reached, with
     /// health if asked for, and the status branch was this reconciler's to write.
     pub async fn once(
-        mut self,
+        &mut self,
         publisher: &Publisher,
         once: &Once,
     ) -> Result<(StatusReport, bool)> {
         let started = Instant::now();
+        // No later pass would catch up with a slow sensor.
+        self.scaling.patience = once.timeout;
         let revision = self.source.resolve(&self.settings.reference)?;
         let is_open = |application: &&ApplicationStatus| match application.state {
             State::Waiting => true,
@@ -71,7 +73,7 @@ impl Reconciler {
 
     /// Returns only if the repository cannot be watched at all. Fetching and publishing run beside
     /// the passes, so that a slow forge never delays a correction.
-    pub async fn forever(self, publisher: Publisher, interval: Duration) -> Result<()> {
+    pub async fn forever(&mut self, publisher: Publisher, interval: Duration) -> Result<()> {
         let refs_moved = Arc::new(Notify::new());
         let notify = Arc::clone(&refs_moved);
         let _watcher = self.source.watch(move || notify.notify_one())?;
@@ -90,7 +92,7 @@ impl Reconciler {
     }
 
     async fn keep_passing(
-        mut self,
+        &mut self,
         interval: Duration,
         mut revisions: watch::Receiver<Option<RevisionId>>,
         records: watch::Sender<Option<Arc<Record>>>,
@@ -131,6 +133,7 @@ impl Reconciler {
             tokio::select! {
                 changed = revisions.changed() => changed?,
                 () = async { self.watches.changed().await; sleep(rest).await } => {}
+                () = async { sleep(started.elapsed()).await; self.metrics_changed(&revision).await } => {}
                 () = sleep(pause) => {}
             }
         }
@@ -171,7 +174,7 @@ async fn keep_publishing(
     let mut last: Option<(Instant, _)> = None;
     while records.changed().await.is_ok() {
         let Some(record) = records.borrow_and_update().clone() else { continue };
-        let substance = record.substance();
+        let substance = (record.substance(), record.journal.end());
         if last
             .as_ref()
             .is_none_or(|(when, known)| *known != substance || when.elapsed() >= interval)

@@ -1,6 +1,7 @@
 //! `status.json`: how each application stands after a pass.
 //!
-//! It holds no time and no count of pods, so that it changes only when something happened.
+//! It holds no count of pods, so that it changes only when something happened. The figures of an
+//! SLO are as of the last commit, and prompt none.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,8 +12,9 @@ use super::draft::Draft;
 use super::roster::Hold;
 use crate::cluster::Inventory;
 use crate::cluster::health::{self, Health};
-use crate::diagnostic::{Diagnostic, has_errors, printable};
+use crate::diagnostic::{Diagnostic, count, has_errors, printable};
 use crate::fleet::{AppName, InstanceName, Object, ObjectKey, Price, RevisionId};
+use crate::metric::{Anomaly, SloState, SloStatus};
 use crate::plan::{Change, Refusal};
 
 pub const FORMAT: u32 = 1;
@@ -52,6 +54,10 @@ pub struct ApplicationStatus {
     /// The last commit at which it was applied whole.
     pub revision: Option<RevisionId>,
     pub unhealthy: Vec<Unhealthy>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slos: Vec<SloStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub anomalies: Vec<Anomaly>,
     pub problems: Vec<Diagnostic>,
 }
 
@@ -145,12 +151,15 @@ pub fn report(
             .filter_map(|(key, live)| Unhealthy::of(key, *live, is_blocked(key)))
             .collect();
         let revision = inventory.revisions.get(name).cloned();
+        let reading = &draft.decision.demands.of(name).reading;
         ApplicationStatus {
             name: name.clone(),
             state,
             healthy: unhealthy.is_empty() && revision.is_some() && state != State::Waiting,
             revision,
             unhealthy,
+            slos: reading.slos.clone(),
+            anomalies: reading.anomalies.clone(),
             problems: entry
                 .problems
                 .iter()
@@ -225,9 +234,15 @@ impl StatusReport {
         let states: Vec<String> =
             counts.iter().map(|(state, count)| format!("{count} {state}")).collect();
         let healthy = self.applications.iter().filter(|application| application.healthy).count();
+        let slos = self.applications.iter().flat_map(|application| &application.slos);
+        let violated =
+            match slos.filter(|slo| slo.state == SloState::Violated || slo.flapping).count() {
+                0 => String::new(),
+                violated => format!("; {} violated", count(violated, "SLO")),
+            };
         match self.applications.len() {
             0 => "no applications".to_owned(),
-            all => format!("{}; {healthy} of {all} healthy", states.join(", ")),
+            all => format!("{}; {healthy} of {all} healthy{violated}", states.join(", ")),
         }
     }
 }

@@ -7,13 +7,15 @@ use super::Component;
 use super::field::{DIMENSIONS, Dimension, Field, Marker, WHAT_CAN_BE_SET, tier_named};
 use crate::ampl::{Declared, Model};
 use crate::diagnostic::{Diagnostic, Position, closest, did_you_mean, fold, has_errors};
-use crate::fleet::{ComponentName, Object, Quantity, TIER_LABEL, pod_template_path};
+use crate::fleet::{Address, ComponentName, Object, Quantity, TIER_LABEL, pod_template_path};
 use crate::oam::Tier;
 use crate::repo::Node;
 
 #[derive(Clone, Debug)]
 pub struct Sizing {
     pub model: Model,
+    /// Of the files and markers that it was made from.
+    pub digest: String,
     pub bindings: Vec<Binding>,
     /// For each `….on` that the model reads, the workloads whose pods it counts.
     pub counted: BTreeMap<String, Vec<Target>>,
@@ -24,6 +26,13 @@ pub struct Sizing {
 pub struct Target {
     pub component: ComponentName,
     pub manifest: usize,
+}
+
+impl Target {
+    pub fn address(&self, components: &[Component]) -> Option<Address> {
+        let component = components.iter().find(|it| it.name == self.component)?;
+        Some(component.address_of(component.manifests.get(self.manifest)?))
+    }
 }
 
 /// A variable that sets one dimension of a workload.
@@ -59,6 +68,7 @@ struct Binder<'a> {
 
 pub fn bind(
     model: Model,
+    digest: String,
     markers: &[Marker],
     application: &Node,
     components: &[Component],
@@ -117,7 +127,7 @@ pub fn bind(
             )
         }));
     }
-    Sizing { model, bindings, counted }
+    Sizing { model, digest, bindings, counted }
 }
 
 impl Binder<'_> {

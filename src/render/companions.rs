@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::field::Marker;
 use super::{Application, binding};
-use crate::ampl::{Declared, MetricValues, Model, Sources};
-use crate::diagnostic::{Diagnostic, Position, closest, did_you_mean};
-use crate::metric::MetricModel;
+use crate::ampl::{MetricValues, Model, Sources};
+use crate::diagnostic::{Diagnostic, Position, did_you_mean, has_errors};
+use crate::fleet::{AppName, digest};
+use crate::metric::{self, Engine, SloStatus, Variables};
 use crate::oam::{METRICS_ANNOTATION, MODEL_ANNOTATION};
 use crate::repo::{ModelFile, Node, extension, folder_of, resolve};
 
@@ -52,34 +53,38 @@ impl<'a> Companions<'a> {
             .extend(documents.iter().map(|document| Arc::clone(&document.position.file)));
         application.files.extend(files.iter().map(|file| Arc::clone(&file.path)));
 
+        if !files.is_empty() || !markers.is_empty() {
+            let texts =
+                files.iter().filter_map(|file| file.text.as_ref().ok()).map(|file| &file.text);
+            let ranges = markers.iter().map(|marker| (&marker.variable, marker.range));
+            let digest = digest(
+                format!("{:?}{:?}", Vec::from_iter(texts), Vec::from_iter(ranges)).as_bytes(),
+            );
+            let model = parse_model(files, markers, problems);
+            application.sizing = Some(binding::bind(
+                model,
+                digest,
+                markers,
+                document,
+                &application.components,
+                problems,
+            ));
+        }
+        if documents.is_empty() {
+            return;
+        }
         // A component that has a mistake is declared all the same.
         let declared = document.find(&["spec", "components"]).map_or(&[][..], Node::items);
         let declared: Vec<&str> =
             declared.iter().filter_map(|component| component.text_at(&["name"])).collect();
-        if !documents.is_empty() {
-            let metrics = application.metrics.insert(MetricModel::read(documents, problems));
-            for mention in
-                metrics.components.iter().filter(|mention| !declared.contains(&mention.as_str()))
-            {
-                let problem = Diagnostic::error(format!(
-                    "`{}` has no component `{}`",
-                    application.name, mention.value
-                ));
-                problems.push(
-                    problem
-                        .at(&mention.position)
-                        .hint(did_you_mean(mention, declared.iter().copied())),
-                );
-            }
-        }
-        if !files.is_empty() || !markers.is_empty() {
-            let model = parse_model(files, markers, problems);
-            problems.extend(
-                application.metrics.iter().flat_map(|metrics| undefined_metrics(&model, metrics)),
-            );
-            application.sizing =
-                Some(binding::bind(model, markers, document, &application.components, problems));
-        }
+        let model = application.sizing.as_ref().map(|sizing| &sizing.model);
+        let variables = model.into_iter().flat_map(Model::variables).filter(|it| !it.is_indexed);
+        let variables: Vec<&str> = variables.map(|variable| variable.name).collect();
+        let mut metrics =
+            metric::read(&documents, Some(&declared), Variables::Declared(&variables), problems);
+        let params = model.into_iter().flat_map(Model::metrics).filter(|param| param.is_used);
+        problems.extend(params.filter_map(|param| metrics.supply(param)));
+        application.metrics = Some(Arc::new(metrics));
     }
 
     pub fn unclaimed(&self) -> impl Iterator<Item = Diagnostic> {
@@ -95,9 +100,26 @@ impl<'a> Companions<'a> {
 }
 
 /// Reports what can be said of them without their Application.
-pub fn check_alone(models: &[ModelFile], metric_models: &[Node], problems: &mut Vec<Diagnostic>) {
+pub fn check_alone(
+    models: &[ModelFile],
+    metric_models: &[Node],
+    problems: &mut Vec<Diagnostic>,
+) -> Vec<(AppName, SloStatus)> {
     parse_model(models.iter().collect(), &[], problems);
-    MetricModel::read(metric_models, problems);
+    let mut slos = Vec::new();
+    for document in metric_models {
+        let model = metric::read(&[document], None, Variables::Unknown, problems);
+        let reading = (!has_errors(problems)).then(|| {
+            Engine::instant(Arc::new(model), &MetricValues::new(), [], BTreeMap::new()).reading()
+        });
+        slos.extend(
+            reading
+                .into_iter()
+                .flat_map(|it| it.slos)
+                .map(|slo| (AppName::new(&document.position.file), slo)),
+        );
+    }
+    slos
 }
 
 /// Reports every mistake that depends on neither a metric nor the fleet.
@@ -113,25 +135,6 @@ fn parse_model(
     let model = Model::parse(&Sources { models, data, variables }, problems);
     model.instantiate(&MetricValues::new(), None, problems);
     model
-}
-
-fn undefined_metrics(model: &Model, metrics: &MetricModel) -> Vec<Diagnostic> {
-    let defined: BTreeSet<&str> = metrics.metrics.keys().map(|name| name.as_str()).collect();
-    let warn = |Declared { name, position, .. }| {
-        let warning =
-            Diagnostic::warning(format!("the metric model does not define `{name}`")).at(position);
-        warning.hint(
-            closest(name, defined.iter().copied())
-                .map_or("define it there, or give it a value here".into(), |known| {
-                    format!("did you mean `{known}`?")
-                }),
-        )
-    };
-    model
-        .metrics()
-        .filter(|param| param.is_used && !defined.contains(param.name))
-        .map(warn)
-        .collect()
 }
 
 struct Candidate<'a, T> {

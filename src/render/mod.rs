@@ -22,7 +22,7 @@ use crate::fleet::{
     Address, Admission, AppName, ClusterName, ComponentName, Object, RevisionId, Workload,
     pod_template_path,
 };
-use crate::metric::MetricModel;
+use crate::metric::{MetricModel, SloStatus};
 pub use crate::oam::Component;
 use crate::oam::{self, Header};
 use crate::repo::{self, Config, Folder, Manifest, Repository, SnapshotFile, TextFile};
@@ -36,6 +36,9 @@ pub struct Revision {
     pub config: Config,
     pub policies: Vec<TextFile>,
     pub snapshots: BTreeMap<ClusterName, SnapshotFile>,
+    /// Those of a metric model that is read by itself, each with the name of its file.
+    pub lone_slos: Vec<(AppName, SloStatus)>,
+    pub recorded_metrics: Option<SnapshotFile>,
     /// What belongs to no application. An error here holds them all.
     pub problems: Vec<Diagnostic>,
 }
@@ -44,11 +47,13 @@ pub struct Revision {
 pub struct Application {
     pub name: AppName,
     pub origin: Origin,
+    /// That of its objects, unless they state another.
+    pub namespace: String,
     /// Every file that went into it, to find it again when one of them cannot be read.
     pub files: BTreeSet<Arc<str>>,
     pub components: Vec<Component>,
     pub sizing: Option<Sizing>,
-    pub metrics: Option<MetricModel>,
+    pub metrics: Option<Arc<MetricModel>>,
     pub problems: Vec<Diagnostic>,
 }
 
@@ -74,8 +79,11 @@ impl Revision {
             .applications
             .values()
             .filter_map(|application| Some(&application.sizing.as_ref()?.model));
+        let defined = || self.applications.values().filter_map(|it| it.metrics.as_ref());
+        let mut others = metrics.clone();
+        others.retain(|name, _| defined().all(|model| model.find(name.as_str()).is_none()));
         // The model of a broken application may be just the one that reads them.
-        let unused = self.is_complete().then(|| unused_values(metrics, models));
+        let unused = self.is_complete().then(|| unused_values(&others, models));
         self.problems.iter().cloned().chain(unused.into_iter().flatten()).collect()
     }
 
@@ -128,6 +136,7 @@ impl Application {
         Self {
             name: AppName::new(name),
             origin,
+            namespace: String::new(),
             files,
             components,
             sizing: None,
@@ -163,6 +172,7 @@ impl Application {
     }
 
     fn finish(&mut self, namespace: &str, scopes: &Scopes) {
+        namespace.clone_into(&mut self.namespace);
         for manifest in self.components.iter_mut().flat_map(|component| &mut component.manifests) {
             scopes.set_namespace(&mut manifest.object, namespace);
             repo::tidy(manifest, &mut self.problems);
@@ -212,8 +222,9 @@ pub fn render(id: Option<RevisionId>, repository: Repository, known: &Scopes) ->
     declared
         .iter_mut()
         .for_each(|(header, application)| application.finish(&header.namespace, &scopes));
+    let mut lone_slos = Vec::new();
     if repository.is_single_file {
-        companions::check_alone(&models, &metric_models, &mut problems);
+        lone_slos = companions::check_alone(&models, &metric_models, &mut problems);
     } else {
         let mut companions = Companions::new(&documents, &models, &metric_models);
         for (((_, application), document), markers) in
@@ -240,6 +251,8 @@ pub fn render(id: Option<RevisionId>, repository: Repository, known: &Scopes) ->
         config: repository.config,
         policies: repository.policies,
         snapshots: repository.snapshots,
+        lone_slos,
+        recorded_metrics: repository.recorded_metrics,
     }
 }
 

@@ -13,7 +13,46 @@ use crate::fleet::{Node, Price, PriceTable, Snapshot, Watts};
 pub struct Config {
     pub prices: PriceTable,
     pub placement: PlacementSettings,
+    pub scaling: ScalingSettings,
     pub prune: PruneOptIns,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ScalingSettings {
+    /// How often a sensor is asked, unless its metric has an `output`.
+    #[serde(deserialize_with = "period")]
+    pub sample_interval: Duration,
+    /// A size is kept until the metrics have asked for less for this long.
+    #[serde(deserialize_with = "duration", alias = "stabilization")]
+    pub stabilisation: Duration,
+    /// How long a new pod takes to become ready; measured if not stated.
+    #[serde(deserialize_with = "some_duration")]
+    pub startup: Option<Duration>,
+    pub forecast: bool,
+    #[serde(deserialize_with = "quantile")]
+    pub forecast_quantile: f64,
+    pub lower_memory_limits: bool,
+}
+
+impl ScalingSettings {
+    /// `None` if nothing is forecast.
+    pub fn quantile(&self) -> Option<f64> {
+        self.forecast.then_some(self.forecast_quantile)
+    }
+}
+
+impl Default for ScalingSettings {
+    fn default() -> Self {
+        Self {
+            sample_interval: Duration::from_secs(10),
+            stabilisation: Duration::from_mins(5),
+            startup: None,
+            forecast: true,
+            forecast_quantile: 0.9,
+            lower_memory_limits: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -124,6 +163,22 @@ fn duration<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Duratio
     parsed.ok_or_else(|| serde::de::Error::custom("expected a time such as \"10m\""))
 }
 
+fn some_duration<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}
+
+fn period<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let period = Some(duration(deserializer)?).filter(|period| period.as_secs() >= 1);
+    period.ok_or_else(|| serde::de::Error::custom("expected a time of at least \"1s\""))
+}
+
+fn quantile<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    let share = Some(f64::deserialize(deserializer)?).filter(|share| (0.5..=1.0).contains(share));
+    share.ok_or_else(|| serde::de::Error::custom("expected a number from 0.5 to 1"))
+}
+
 /// Deletions that lose data, and so happen only when asked for.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -142,7 +197,7 @@ impl Config {
             let offset = error.span().map_or(0, |span| span.start);
             Diagnostic::error(error.message().trim())
                 .at(&LineIndex::new(&file.path, &file.text).position(offset))
-                .hint("the sections are [prices], [placement] and [prune]; quote a key that holds a dot")
+                .hint("the sections are [prices], [placement], [scaling] and [prune]; quote a key that holds a dot")
         })
     }
 }

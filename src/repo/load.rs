@@ -7,7 +7,8 @@ use super::marker;
 use super::path::{extension, file_name, folder_of};
 use super::yaml::parse_documents;
 use super::{
-    Config, Content, Folder, Manifest, ModelFile, Node, Repository, SnapshotFile, TextFile, Tree,
+    Config, Content, Folder, METRICS_FILE, Manifest, ModelFile, Node, Repository, SnapshotFile,
+    TextFile, Tree,
 };
 use crate::diagnostic::{Diagnostic, closest};
 use crate::fleet::ClusterName;
@@ -40,6 +41,7 @@ enum Role {
     Settings,
     Policy,
     Snapshot,
+    RecordedMetrics,
     Model,
     Documents,
     /// Nickel outside `policies/`.
@@ -49,6 +51,7 @@ enum Role {
 impl Role {
     fn of(path: &str) -> Self {
         match extension(path).as_str() {
+            _ if path == METRICS_FILE => Self::RecordedMetrics,
             "toml" => Self::Settings,
             "ncl" if path.starts_with("policies/") => Self::Policy,
             "ncl" => Self::Unused,
@@ -75,6 +78,7 @@ impl Repository {
                 let cluster = file_name(&path).rsplit_once('.').map_or("", |(stem, _)| stem);
                 self.snapshots.insert(ClusterName::new(cluster), SnapshotFile { path, bytes });
             }
+            Role::RecordedMetrics => self.recorded_metrics = Some(SnapshotFile { path, bytes }),
             // Many other things end in `.dat` and `.mod`. Only a model that is used must be text.
             Role::Model => self.models.push(ModelFile { text: text(), path }),
             Role::Documents => match text() {
@@ -173,6 +177,14 @@ fn is_meant_as_application(api_version: &str, kind: &str) -> bool {
         && (group.contains(".oam.") || closest(group, ["core.oam.dev"]).is_some())
 }
 
+fn is_metric_model(document: &Node) -> bool {
+    let owners =
+        ["components", "scopes"].into_iter().filter_map(|key| document.find(&["spec", key]));
+    let mut metrics =
+        owners.flat_map(Node::items).filter_map(|it| it.get("metrics")).flat_map(Node::items);
+    metrics.any(|metric| metric.get("sensor").is_some())
+}
+
 /// A document without `apiVersion` and `kind` is skipped, unless it plainly was an object once.
 fn disguised_object(document: &Node) -> Option<Diagnostic> {
     let is_object = |node: &Node| node.get("apiVersion").is_some() && node.get("kind").is_some();
@@ -185,6 +197,14 @@ fn disguised_object(document: &Node) -> Option<Diagnostic> {
         Content::Map(fields) if fields.iter().any(is_misspelt) => {
             ("this object has no `apiVersion` and no `kind`", "give both, with just these capitals")
         }
+        _ if document.text_at(&["yaml", "kind"]) == Some("MetricModel") => (
+            "this metric model is inside a wrapper, `{application, yaml}`",
+            "keep only what stands under `yaml`",
+        ),
+        _ if is_metric_model(document) => (
+            "this metric model has no header",
+            "add `apiVersion: nebulous/v1` and `kind: MetricModel`",
+        ),
         Content::Text(text) if text.contains("apiVersion") => {
             ("this object reads as one piece of text", "put a plain space after each `:`")
         }

@@ -20,14 +20,14 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use config::{Config, PlacementSettings, PruneOptIns};
+pub use config::{Config, PlacementSettings, PruneOptIns, ScalingSettings};
 pub use decode::{Decoder, Located};
 pub use load::load;
 pub use manifest::{Entries, Manifest};
 pub use marker::MarkerText;
 pub use node::{Content, Node};
 pub use path::{extension, folder_of, resolve};
-pub use snapshot::{SnapshotFile, snapshot_text};
+pub use snapshot::{METRICS_FILE, SnapshotFile, snapshot_text};
 pub use tidy::{LAST_APPLIED, tidy};
 pub use tree::{Entry, Files, Tree};
 pub use yaml::{parse_yaml, to_yaml};
@@ -44,6 +44,8 @@ pub struct Repository {
     pub models: Vec<ModelFile>,
     pub policies: Vec<TextFile>,
     pub snapshots: BTreeMap<ClusterName, SnapshotFile>,
+    /// `snapshot/metrics.yaml`.
+    pub recorded_metrics: Option<SnapshotFile>,
     pub config: Config,
     /// Files that may have held anything, by path.
     pub unreadable: BTreeMap<Arc<str>, Vec<Diagnostic>>,

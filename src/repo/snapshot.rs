@@ -8,6 +8,9 @@ use super::TextFile;
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::{Object, json, pod_template_path};
 
+/// The metric values that go with the snapshots.
+pub const METRICS_FILE: &str = "snapshot/metrics.yaml";
+
 /// Kept unparsed: it can be large, and a reconciler never reads it.
 #[derive(Debug)]
 pub struct SnapshotFile {

@@ -16,6 +16,7 @@ mod problem;
 mod program;
 mod relax;
 mod search;
+mod slack;
 mod wide;
 
 use serde::Serialize;

@@ -3,6 +3,8 @@
 //! Each operation that is not linear gets a variable of its own, its *result*, and a definition.
 //! Constraints and goals then stay linear in the *decisions* and the results. Truth is 1 or 0.
 
+use std::collections::BTreeSet;
+
 use foldhash::HashMap;
 
 use super::parts::solve_apart;
@@ -90,6 +92,23 @@ impl Problem {
     /// How much memory the definitions take, in terms.
     pub fn stored_terms(&self) -> usize {
         self.stored_terms
+    }
+
+    /// Every variable that these rows read, also through definitions.
+    pub fn inputs_of(&self, rows: &[Row]) -> BTreeSet<VariableId> {
+        let mut open: Vec<VariableId> =
+            rows.iter().flat_map(|row| row.expression.variables()).collect();
+        let mut read = BTreeSet::new();
+        while let Some(next) = open.pop() {
+            if read.insert(next) {
+                open.extend(self.definition_of(next).into_iter().flat_map(Definition::inputs));
+            }
+        }
+        read
+    }
+
+    pub(super) fn definition_of(&self, result: VariableId) -> Option<&Definition> {
+        self.definitions.get(self.definitions.binary_search_by_key(&result, |it| it.result).ok()?)
     }
 
     pub fn require(&mut self, row: Row) {

@@ -174,8 +174,18 @@ fn drift_is_corrected_while_the_metrics_ask_for_too_much() {
     scenario.commit();
     scenario.once_with(&["--metric", "load=3"]).ok();
     scenario.kubectl(&["delete", "service/api"]).ok();
+    scenario.once_with(&["--metric", "load=50"]).ok().says("`shop` is overloaded");
+    assert!(scenario.exists("service/api"));
+    assert_eq!(scenario.get("deployment/api")["spec"]["replicas"], 5);
+
+    // No size meets a cap that the model rules out, and so the one that runs is held.
+    scenario.write("size.mod", "param most; var api.replicas >= 1, <= 5; c: stowage.cost <= most;");
+    scenario.commit();
+    scenario.once_with(&["--metric", "most=1"]).ok();
+    scenario.kubectl(&["scale", "deployment/api", "--replicas=3"]).ok();
+    scenario.kubectl(&["delete", "service/api"]).ok();
     assert_eq!(
-        scenario.once_with(&["--metric", "load=50"]).exits(1).json()["applications"][0]["state"],
+        scenario.once_with(&["--metric", "most=-1"]).exits(1).json()["applications"][0]["state"],
         "unplaced"
     );
     assert!(scenario.exists("service/api"));

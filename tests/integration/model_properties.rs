@@ -3,10 +3,10 @@
 use itertools::{Itertools, iproduct};
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::RngSeed;
 use stowage::solver::{Effort, Status};
 
 use crate::support::model::{is_close, solve, translate};
+use crate::support::seeded;
 use crate::support::{Repo, Run};
 
 /// An expression in `x`, `y` and `z`, with a reading of its own.
@@ -314,20 +314,8 @@ fn token_soup() -> impl Strategy<Value = String> {
         .prop_map(|(known, start, soup)| format!("{known} {start} {};", soup.join(" ")))
 }
 
-/// `PROPTEST_CASES` runs more.
-fn config(cases: u32) -> ProptestConfig {
-    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
-    ProptestConfig {
-        cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        max_global_rejects: cases,
-        ..ProptestConfig::default()
-    }
-}
-
 proptest! {
-    #![proptest_config(config(150))]
+    #![proptest_config(seeded(150))]
 
     #[test]
     fn small_nonlinear_models_agree_with_trying_every_answer(parts in parts(CURVED)) {
@@ -383,7 +371,7 @@ proptest! {
 }
 
 proptest! {
-    #![proptest_config(config(3000))]
+    #![proptest_config(seeded(3000))]
 
     #[test]
     fn any_text_is_solved_or_has_errors_with_places(text in token_soup()) {

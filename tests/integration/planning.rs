@@ -45,9 +45,10 @@ fn a_data_file_beside_the_application_feeds_its_model() {
 
 #[test]
 fn a_model_without_an_answer_names_the_constraint() {
+    let model = MODEL.replace("param load;", "param load := 70;");
     let repo =
-        repo(&[("app.yaml", &app("a", &[API])), ("size.mod", MODEL)], &[vec![node("a", 16, "1")]]);
-    let run = repo.stowage(&["plan", "-o", "json", "--metric", "load=70"]).exits(1);
+        repo(&[("app.yaml", &app("a", &[API])), ("size.mod", &model)], &[vec![node("a", 16, "1")]]);
+    let run = repo.stowage(&["plan", "-o", "json"]).exits(1);
     let plan = run
         .says("size.mod:4:16: no size within the variables' bounds satisfies `keep_up` (line 4)\n")
         .json();

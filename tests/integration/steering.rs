@@ -118,8 +118,12 @@ fn status_says_when_nodes_are_the_schedulers_choice() {
     let cluster = three_nodes(1);
     cluster.commit();
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let _stowage =
-        cluster.start(&["--steer-url", &format!("https://{closed}"), "--listen", "127.0.0.1:0"]);
+    let _stowage = cluster.start(&[
+        "--steer-url",
+        &format!("https://{closed}"),
+        "--steer-listen",
+        "127.0.0.1:0",
+    ]);
     let status = cluster.wait_until_healthy();
     assert_eq!(status["node_choice"], "scheduler");
     assert!(status["node_choice_reason"].to_string().contains("cannot reach the webhook"));

@@ -227,6 +227,7 @@ impl Translator<'_> {
             statement.is_metric().then(|| self.metrics.get(&MetricName::new(&statement.name)));
         self.in_frame(statement, subscripts, position, |this| {
             let value = match measured {
+                Some(Some(measured)) if measured.is_nan() => return Err(Stop::Unknown),
                 Some(Some(measured)) => Value::Number((*measured).into()),
                 Some(None) if attributes.default.is_none() => return Err(Stop::Unknown),
                 _ => this.value(formula(statement, attributes, subscripts, position)?)?,

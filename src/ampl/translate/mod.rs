@@ -115,10 +115,13 @@ impl Translator<'_> {
     fn finish(mut self) -> Instance {
         let lacks_value = |statement: &&Statement| {
             let has_default = matches!(&statement.role, Role::Param { attributes, .. } if attributes.default.is_some());
-            statement.is_metric() && statement.is_used && !has_default
+            let value = self.metrics.get(&MetricName::new(&statement.name));
+            statement.is_metric()
+                && statement.is_used
+                && value.map_or(!has_default, |it| it.is_nan())
         };
         let wanted = self.statements.iter().filter(lacks_value).map(|it| MetricName::new(&it.name));
-        self.instance.missing = wanted.filter(|name| !self.metrics.contains_key(name)).collect();
+        self.instance.missing = wanted.collect();
 
         let mut objectives: Vec<_> =
             std::mem::take(&mut self.instance.objectives).into_iter().enumerate().collect();

@@ -9,3 +9,8 @@ spec:
       metrics:
         - name: requests_per_second
           sensor: prometheus http_requests_per_second
+      requirements:
+        # A constraint says when the SLO is violated, not when it is met.
+        - name: overloaded
+          type: slo
+          constraint: requests_per_second / web.replicas > 100

@@ -45,7 +45,7 @@ impl Dimension {
         }
     }
 
-    pub(super) fn value_in(self, workload: &Workload) -> Option<f64> {
+    pub(super) fn value_in(self, workload: &Workload, is_limit: bool) -> Option<f64> {
         let Some(resource) = self.resource() else {
             return if let Replicas::Count(count) = workload.replicas {
                 Some(count.into())
@@ -53,9 +53,12 @@ impl Dimension {
                 None
             };
         };
-        let amount =
-            Some(workload.main_requests.get(resource)).filter(|it| *it != Quantity::ZERO)?;
-        Some(if self == Self::Memory { amount.mebibytes() } else { amount.units() })
+        let bound = if is_limit { &workload.main_limits } else { &workload.main_requests };
+        Some(bound.get(resource)).filter(|it| *it != Quantity::ZERO).map(|it| self.amount(it))
+    }
+
+    pub(super) fn amount(self, quantity: Quantity) -> f64 {
+        if self == Self::Memory { quantity.mebibytes() } else { quantity.units() }
     }
 
     pub(super) fn set(self, workload: &mut Object, value: f64, is_limit: bool) {

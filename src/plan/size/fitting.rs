@@ -30,6 +30,22 @@ impl Task<'_> {
         alone: &ApplicationPlan,
         needs_fleet: bool,
     ) -> Option<ApplicationPlan> {
+        let sized = self.best_among(others, alone, needs_fleet)?;
+        let closest = || {
+            let relaxed = self.relaxed()?;
+            relaxed
+                .best_among(others, &relaxed.solve_alone().0, true)
+                .filter(|it| it.refusal.is_none())
+        };
+        Some(sized.is_unplaced().then(closest).flatten().unwrap_or(sized))
+    }
+
+    fn best_among(
+        &self,
+        others: &Plans,
+        alone: &ApplicationPlan,
+        needs_fleet: bool,
+    ) -> Option<ApplicationPlan> {
         let misfit = (!self.speaks_of_nodes()).then(|| self.trial(others, alone).err());
         if matches!(misfit, Some(None)) && !needs_fleet {
             return Some(alone.clone());
@@ -85,7 +101,7 @@ impl Task<'_> {
             ));
         }
         plan.problems.extend(lack);
-        plan.reason = None;
+        (plan.reason, plan.resized) = (None, Vec::new());
         plan.refusal = Some(match status {
             Status::Unbounded => Refusal::Invalid,
             _ => {

@@ -21,6 +21,7 @@ enum Figure {
     Latency,
 }
 
+#[derive(Clone)]
 pub struct Nodes<'a> {
     nodes: BTreeMap<&'a NodeName, &'a Node>,
     highest_price: Price,

@@ -4,24 +4,30 @@
 //! make, or asks for more than fits, it is solved again together with the room that it has. The
 //! applications take their turns at that in the order in which the placer admits them.
 
+mod advice;
 mod dimension;
 mod fitting;
 mod fleet;
 mod joint;
+mod overload;
 mod reasons;
+mod restraint;
+mod slo;
 mod task;
 mod trade_offs;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::advice::{Advice, Dial, advise, dials};
 pub use self::reasons::Insight;
 pub use self::trade_offs::{TradeOff, TradeOffs, trade_offs};
 
 use self::task::Task;
 use super::place::{self, Plans, Standing};
 use super::{ApplicationPlan, PlanInput};
+use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, AppName, autoscaled_workload, json};
-use crate::render::{Application, Component};
+use crate::render::{Application, Component, Dimension};
 
 pub fn size(input: &PlanInput) -> BTreeMap<AppName, ApplicationPlan> {
     let autoscaled = autoscaled_workloads(input);
@@ -30,7 +36,7 @@ pub fn size(input: &PlanInput) -> BTreeMap<AppName, ApplicationPlan> {
         let mut plan = as_written(application, input, &autoscaled);
         if let Some(task) = Task::new(application, input, &autoscaled, &mut plan) {
             (input.report)("solving models");
-            let (sized, needs_fleet) = task.solve_alone();
+            let (task, sized, needs_fleet) = task.solve_or_relax();
             plan = sized;
             tasks.insert(&application.name, (task, needs_fleet));
         }
@@ -52,7 +58,7 @@ pub fn size(input: &PlanInput) -> BTreeMap<AppName, ApplicationPlan> {
             *needs_fleet
                 || !standing.is_at_rest
                     && (has_changed || !fits)
-                    && task.could_do_with_less(&plans[name])
+                    && (task.reads_metrics() || task.could_do_with_less(&plans[name]))
         };
         let due = tasks.get(name).filter(is_due);
         let is_tried = due.is_some();
@@ -93,6 +99,8 @@ fn revisit<'a>(
         &autoscaled,
         &mut as_written(application, input, &autoscaled),
     )?;
+    let is_overloaded = plans.get(&application.name).is_some_and(|plan| plan.is_overloaded);
+    let task = is_overloaded.then(|| task.relaxed()).flatten().unwrap_or(task);
     Some((task, plans.iter().filter(|(name, _)| **name != application.name).collect()))
 }
 
@@ -112,6 +120,29 @@ fn as_written(
         }
     }
     ApplicationPlan { components, ..ApplicationPlan::default() }
+}
+
+/// An error for each count that both a model and an autoscaler would set.
+pub fn rival_scalers(input: &PlanInput) -> Vec<Diagnostic> {
+    let autoscaled = autoscaled_workloads(input);
+    input.applications.iter().flat_map(|it| contested_counts(it, &autoscaled)).collect()
+}
+
+fn contested_counts(application: &Application, autoscaled: &BTreeSet<Address>) -> Vec<Diagnostic> {
+    let bindings = application.sizing.iter().flat_map(|sizing| &sizing.bindings);
+    let contested =
+        bindings.filter(|it| it.dimension == Dimension::Replicas).filter_map(|binding| {
+            let (_, workload) = binding
+                .target
+                .address(&application.components)
+                .filter(|it| autoscaled.contains(it))?;
+            let problem = format!(
+                "`{}` and an autoscaler both set the count of {workload}",
+                binding.variable
+            );
+            Some(Diagnostic::error(problem).at(&binding.position).hint("remove one of the two"))
+        });
+    contested.collect()
 }
 
 /// Workloads whose count belongs to an autoscaler that is in Git, or in a cluster and staying there.

@@ -96,7 +96,11 @@ impl Task<'_> {
             return "that is its lower bound".to_owned();
         }
         variable.upper = variable.upper.max(variable.lower);
-        if self.holds && less.problem.solve(&[], Effort::BRISK).is_found() {
+        if self.demand.toward.is_some() && self.demand.reading.gaps.is_empty() {
+            return "shrinking waits for the stabilisation window".to_owned();
+        } else if !self.slacks.is_empty() {
+            return "it is overloaded, and no smaller size comes closer".to_owned();
+        } else if self.holds && less.problem.solve(&[], Effort::BRISK).is_found() {
             return format!(
                 "it stays as it runs while {} has no value",
                 quoted_list(&instance.missing)

@@ -3,31 +3,41 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::fleet::Nodes;
-use crate::ampl::{Instance, MetricValues, without_noise};
+use super::overload::Slack;
+use super::slo;
+use crate::ampl::{Instance, MetricValues, UNKNOWN, without_noise};
 use crate::diagnostic::{Diagnostic, has_errors, quoted_list};
-use crate::fleet::{Address, AppName, Object};
-use crate::plan::{ApplicationPlan, PlanInput, Refusal};
+use crate::fleet::{Address, AppName, MetricName, Object};
+use crate::plan::{ApplicationPlan, Demand, PlanInput, Refusal};
 use crate::render::{Application, Binding, Component, Dimension, Sizing, Target, Unit};
 use crate::solver::{Effort, Goal, Linear, Row, Solution, Status, Variable, VariableId};
 
 /// NebulOuS reads amounts of memory up to this as gibibytes.
 const MOST_GIBIBYTES: f64 = 512.0;
 
+#[derive(Clone)]
 pub struct Task<'a> {
     pub input: &'a PlanInput<'a>,
     pub name: &'a AppName,
+    application: &'a Application,
     pub sizing: &'a Sizing,
+    pub demand: &'a Demand,
     pub nodes: Nodes<'a>,
     pub instance: Instance,
     pub settings: Vec<Setting<'a>>,
     /// The model's objectives; while it holds, the distance from what runs.
     pub goals: Vec<Goal>,
-    /// Whether the size is held as it runs, for want of a metric.
+    /// Whether the size is held as it runs for want of a metric, or where the demand says.
     pub holds: bool,
+    /// What has given way to an overload.
+    pub slacks: Vec<Slack>,
+    /// Reasons take solves of their own.
+    pub gives_reasons: bool,
     written: ApplicationPlan,
 }
 
 /// A variable, and the number in a workload that it sets.
+#[derive(Clone)]
 pub struct Setting<'a> {
     pub binding: &'a Binding,
     pub address: Address,
@@ -50,6 +60,12 @@ impl Setting<'_> {
         self.live.is_some_and(|live| dimension.quantity(live * self.scale) != chosen)
     }
 
+    /// The variable's value as it will run.
+    fn rounded(&self, values: &[f64]) -> f64 {
+        let dimension = self.binding.dimension;
+        dimension.amount(dimension.quantity(values[self.variable.0] * self.scale)) / self.scale
+    }
+
     fn weight(&self) -> f64 {
         self.binding.dimension.weight() * self.scale
     }
@@ -64,60 +80,98 @@ impl<'a> Task<'a> {
         written: &mut ApplicationPlan,
     ) -> Option<Self> {
         let (name, sizing) = (&application.name, application.sizing.as_ref()?);
-        let (keeps_size, no_metrics) = (input.keeping_size.contains(name), MetricValues::new());
-        let nodes = Nodes::of(application, input.fleet);
-        let metrics = if keeps_size { &no_metrics } else { input.metrics };
-        let mut instance = sizing.model.instantiate(metrics, Some(&nodes), &mut written.problems);
-        let mut settings = Vec::new();
-        for binding in &sizing.bindings {
-            let address = workload_at(&binding.target, &mut written.components).map(|(it, _)| it);
-            let Some((address, variable)) = address.zip(instance.variable(&binding.variable))
-            else {
-                continue;
-            };
-            if binding.dimension == Dimension::Replicas && autoscaled.contains(&address) {
-                let problem = format!(
-                    "`{}` and an autoscaler both set the count of {}",
-                    binding.variable, address.1
-                );
-                written.problems.push(
-                    Diagnostic::error(problem).at(&binding.position).hint("remove one of the two"),
-                );
-            }
-            let scale = restrict(&mut instance.problem.program.variables[variable.0], binding);
-            let live = input.running(&address).and_then(|live| binding.dimension.value_in(live));
-            let live = live.filter(|_| !binding.is_limit).map(|live| live / scale);
-            settings.push(Setting { binding, address, variable, scale, live });
-        }
+        let (keeps_size, demand) = (input.keeping_size.contains(name), input.demands.of(name));
+        let values = if keeps_size { &MetricValues::new() } else { &demand.values };
+        let is_held = keeps_size || demand.toward.is_some();
+        let mut task = Self::with_values(application, input, values, is_held, written)?;
+        written.problems.extend(super::contested_counts(application, autoscaled));
         if has_errors(&written.problems) {
             written.refusal = Some(Refusal::Invalid);
             return None;
         }
+        written.problems.extend(task.missing_metrics(sizing).into_iter().filter(|_| !keeps_size));
+        let params = task.instance.params.iter();
+        written.params =
+            params.map(|(name, value)| (name.clone(), without_noise(*value, 0.0))).collect();
+        task.written = written.clone();
+        task.restrain();
+        task.holds = is_held || !task.instance.missing.is_empty();
+        if task.holds {
+            task.goals = vec![Goal::least(task.distance_from_aim())];
+        }
+        Some(task)
+    }
+
+    /// If `is_strict`, a param's default does not stand in for a metric that has no value.
+    fn with_values(
+        application: &'a Application,
+        input: &'a PlanInput<'a>,
+        values: &MetricValues,
+        is_strict: bool,
+        written: &mut ApplicationPlan,
+    ) -> Option<Self> {
+        let (name, sizing) = (&application.name, application.sizing.as_ref()?);
+        let nodes = Nodes::of(application, input.fleet);
+        let measured =
+            application.metrics.iter().filter(|_| is_strict).flat_map(|it| it.inputs.keys());
+        let all = measured.map(|name| (name.clone(), UNKNOWN)).chain(values.clone()).collect();
+        let mut instance = sizing.model.instantiate(&all, Some(&nodes), &mut written.problems);
+        if let Some(metrics) =
+            application.metrics.as_ref().filter(|_| !has_errors(&written.problems))
+        {
+            slo::constrain(&mut instance, metrics, values, &mut written.problems);
+        }
+        let mut settings = Vec::new();
+        for binding in &sizing.bindings {
+            let address = binding.target.address(&written.components);
+            let Some((address, variable)) = address.zip(instance.variable(&binding.variable))
+            else {
+                continue;
+            };
+            let scale = restrict(&mut instance.problem.program.variables[variable.0], binding);
+            let live = input
+                .running(&address)
+                .and_then(|it| binding.dimension.value_in(it, binding.is_limit));
+            settings.push(Setting {
+                binding,
+                address,
+                variable,
+                scale,
+                live: live.map(|live| live / scale),
+            });
+        }
         // A limit is set after its request, which would otherwise take it along.
         settings.sort_by_key(|setting| setting.binding.is_limit);
-        written.problems.extend(missing_metrics(sizing, &instance).filter(|_| !keeps_size));
-        written.params = instance
-            .params
-            .iter()
-            .map(|(name, value)| (name.clone(), without_noise(*value, 0.0)))
-            .collect();
-        let (holds, goals) = (keeps_size || !instance.missing.is_empty(), instance.goals());
         let mut task = Self {
             input,
             name,
+            application,
             sizing,
+            demand: input.demands.of(name),
             nodes,
+            goals: instance.goals(),
             instance,
             settings,
-            goals,
-            holds,
-            written: written.clone(),
+            holds: false,
+            slacks: Vec::new(),
+            gives_reasons: true,
+            written: ApplicationPlan::default(),
         };
         task.keep_limits_above_requests();
-        if holds {
-            task.goals = vec![Goal::least(task.distance_from_live())];
-        }
         Some(task)
+    }
+
+    /// The same model, without all that depends on a metric.
+    pub(super) fn without_values(&self) -> Self {
+        let mut written = self.written.clone();
+        let task = Self::with_values(
+            self.application,
+            self.input,
+            &MetricValues::new(),
+            true,
+            &mut written,
+        );
+        Self { written, gives_reasons: false, ..task.unwrap_or_else(|| self.clone()) }
     }
 
     fn keep_limits_above_requests(&mut self) {
@@ -133,19 +187,77 @@ impl<'a> Task<'a> {
         }
     }
 
-    fn distance_from_live(&mut self) -> Linear {
+    /// Where a size that is held should be.
+    fn aim(&self, setting: &Setting) -> Option<f64> {
+        let toward =
+            self.demand.toward.as_ref().filter(|_| !self.input.keeping_size.contains(self.name));
+        toward.and_then(|sizes| sizes.get(&setting.binding.variable).copied()).or(setting.live)
+    }
+
+    fn distance_from_aim(&mut self) -> Linear {
         let mut total = Linear::default();
-        for (setting, live) in self.settings.iter().filter_map(|it| Some((it, it.live?))) {
+        for setting in self.settings.clone() {
+            let Some(aim) = self.aim(&setting) else { continue };
             let gap = Linear::from(self.instance.problem.add(Variable::AMOUNT));
             for sign in [1.0, -1.0] {
                 self.instance.problem.require(Row::at_least(
                     gap.clone().plus(sign, &setting.variable.into()),
-                    sign * live,
+                    sign * aim,
                 ));
             }
-            total.add(setting.weight(), &gap);
+            // Under a budget, what must grow goes before what only waits to shrink.
+            total.add(setting.weight() * if Some(aim) > setting.live { 100.0 } else { 1.0 }, &gap);
         }
         total
+    }
+
+    /// One warning for each cause.
+    fn missing_metrics(&self, sizing: &Sizing) -> Vec<Diagnostic> {
+        const HELD: &str = "running workloads keep their size and new ones get the least allowed";
+        let Demand { reading, toward, unusable, .. } = self.demand;
+        let mut by_cause: BTreeMap<Option<String>, Vec<&MetricName>> = BTreeMap::new();
+        for name in &self.instance.missing {
+            let cause = reading
+                .gaps
+                .get(name)
+                .map(|gap| if gap.metric == *name { gap.reason.clone() } else { gap.to_string() });
+            // A size that waits has values, which it sets aside.
+            if cause.is_some()
+                || toward.is_none()
+                || !reading.present.contains_key(name) && !reading.present.is_empty()
+            {
+                by_cause.entry(cause).or_default().push(name);
+            }
+        }
+        let warning = |(cause, names): (Option<String>, Vec<&MetricName>)| {
+            let (first, cause) =
+                (names[0].as_str(), cause.map_or(String::new(), |cause| format!(": {cause}")));
+            let declared = sizing.model.metrics().find(|it| it.name == first).map(|it| it.position);
+            let defined = || {
+                self.application
+                    .metrics
+                    .as_ref()
+                    .and_then(|model| Some(&model[model.find(first)?].position))
+            };
+            let hint = if toward.is_some() {
+                HELD.to_owned()
+            } else {
+                format!("{HELD}; pass `--metric {first}=VALUE`")
+            };
+            let warning =
+                Diagnostic::warning(format!("no value for {}{cause}", quoted_list(&names)))
+                    .hint(hint);
+            Diagnostic { position: declared.or_else(defined).cloned(), ..warning }
+        };
+        let unusable = unusable.iter().map(|mistake| Diagnostic {
+            position: mistake.position.clone(),
+            ..Diagnostic::warning(format!(
+                "the metrics' values cannot be used: {}",
+                mistake.message
+            ))
+            .hint(HELD)
+        });
+        by_cause.into_iter().map(warning).chain(unusable).collect()
     }
 
     /// The last of all goals.
@@ -159,7 +271,31 @@ impl<'a> Task<'a> {
 
     /// Without metric values, nothing that runs is resized to fit.
     fn may_adapt(&self) -> bool {
-        !self.holds || self.settings.iter().all(|setting| setting.live.is_none())
+        let grows = |setting: &Setting| self.aim(setting) > setting.live;
+        !self.holds
+            || self.settings.iter().any(grows)
+            || self.settings.iter().all(|setting| setting.live.is_none())
+    }
+
+    pub fn reads_metrics(&self) -> bool {
+        !self.input.keeping_size.contains(self.name)
+            && self
+                .demand
+                .values
+                .keys()
+                .any(|name| self.instance.params.contains_key(name.as_str()))
+    }
+
+    /// Like `solve_alone`. Under an overload, the task that is returned asks for less.
+    pub fn solve_or_relax(self) -> (Self, ApplicationPlan, bool) {
+        let (plan, needs_fleet) = self.solve_alone();
+        let relaxed = plan.is_unplaced().then(|| self.relaxed()).flatten();
+        match relaxed.map(|relaxed| (relaxed.solve_alone(), relaxed)) {
+            Some(((plan, needs_fleet), relaxed)) if plan.refusal.is_none() => {
+                (relaxed, plan, needs_fleet)
+            }
+            _ => (self, plan, needs_fleet),
+        }
     }
 
     /// The best size if there were room for any, and whether the fleet has a say all the same.
@@ -212,8 +348,20 @@ impl<'a> Task<'a> {
         let mut plan = self.sized(|setting| values[setting.variable.0]);
         plan.variables = instance.variable_values(values);
         plan.objectives = instance.objective_values(values);
-        plan.reason = self.reason(instance, values);
-        plan.is_unproven = *status != Status::Optimal;
+        plan.sizes = self
+            .settings
+            .iter()
+            .map(|it| (it.binding.variable.clone(), it.rounded(values)))
+            .collect();
+        let resized = self.settings.iter().filter(|setting| setting.differs_from_live(values));
+        plan.resized =
+            resized.map(|setting| (self.dial(setting), setting.rounded(values))).collect();
+        let overload = self.overload(values);
+        plan.is_overloaded = overload.is_some();
+        let has_reason = self.gives_reasons && !plan.is_overloaded && self.demand.toward.is_none();
+        plan.reason = has_reason.then(|| self.reason(instance, values)).flatten();
+        plan.is_unproven = *status != Status::Optimal || plan.is_overloaded;
+        plan.problems.extend(overload);
         let position = self.sizing.model.built_ins().next().map(|(_, position)| position);
         plan.problems.extend(self.nodes.warnings(position));
         plan
@@ -274,7 +422,7 @@ impl<'a> Task<'a> {
     pub fn sized(&self, value: impl Fn(&Setting) -> f64) -> ApplicationPlan {
         let mut plan = self.written.clone();
         for setting @ Setting { binding, scale, .. } in &self.settings {
-            if let Some((_, workload)) = workload_at(&binding.target, &mut plan.components) {
+            if let Some(workload) = workload_at(&binding.target, &mut plan.components) {
                 binding.dimension.set(workload, value(setting) * scale, binding.is_limit);
             }
         }
@@ -283,10 +431,7 @@ impl<'a> Task<'a> {
 
     /// The workloads whose pods each `….on` counts.
     pub fn counted(&self) -> BTreeMap<&'a str, Vec<Address>> {
-        let address = |Target { component, manifest }: &Target| {
-            let component = self.written.components.iter().find(|it| it.name == *component)?;
-            Some(component.address_of(component.manifests.get(*manifest)?))
-        };
+        let address = |target: &Target| target.address(&self.written.components);
         let counted = self.sizing.counted.iter();
         counted
             .map(|(owner, targets)| (owner.as_str(), targets.iter().filter_map(address).collect()))
@@ -294,13 +439,9 @@ impl<'a> Task<'a> {
     }
 }
 
-fn workload_at<'a>(
-    target: &Target,
-    components: &'a mut [Component],
-) -> Option<(Address, &'a mut Object)> {
+fn workload_at<'a>(target: &Target, components: &'a mut [Component]) -> Option<&'a mut Object> {
     let component = components.iter_mut().find(|component| component.name == target.component)?;
-    let workload = &mut component.manifests.get_mut(target.manifest)?.object;
-    Some(((component.cluster.clone(), workload.key()), workload))
+    Some(&mut component.manifests.get_mut(target.manifest)?.object)
 }
 
 /// Adds what the marker and Kubernetes demand, and returns the variable's scale.
@@ -312,13 +453,4 @@ fn restrict(variable: &mut Variable, binding: &Binding) -> f64 {
     let Unit::ByMagnitude(stated) = binding.unit else { return 1.0 };
     let is_stated_within = stated.is_some_and(|it| (variable.lower..=variable.upper).contains(&it));
     if variable.upper <= MOST_GIBIBYTES && !is_stated_within { 1024.0 } else { 1.0 }
-}
-
-fn missing_metrics(sizing: &Sizing, instance: &Instance) -> Option<Diagnostic> {
-    let first = instance.missing.first()?;
-    let declaration = sizing.model.metrics().find(|metric| metric.name == first.as_str())?;
-    let warning = Diagnostic::warning(format!("no value for {}", quoted_list(&instance.missing)));
-    Some(warning.at(declaration.position).hint(format!(
-        "running workloads keep their size and new ones get the least allowed; pass `--metric {first}=VALUE`"
-    )))
 }

@@ -1,8 +1,10 @@
-//! What the tests share: the binary, repositories, the sandbox, a forge and a webhook.
+//! What the tests share: the binary, repositories, the sandbox, a forge, monitoring servers and a webhook.
 
 pub mod fleet;
 mod forge;
+pub mod metrics;
 pub mod model;
+mod monitoring;
 mod repo;
 mod scenario;
 mod webhook;
@@ -13,6 +15,9 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub use forge::Forge;
+pub use monitoring::{Exporter, Netdata, Prometheus, free_address};
+use proptest::prelude::ProptestConfig;
+use proptest::test_runner::RngSeed;
 pub use repo::Repo;
 pub use scenario::{Background, Scenario};
 use serde_json::Value;
@@ -22,6 +27,18 @@ pub const STOWAGE: &str = env!("CARGO_BIN_EXE_stowage");
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// `PROPTEST_CASES` runs more.
+pub fn seeded(cases: u32) -> ProptestConfig {
+    let cases = std::env::var("PROPTEST_CASES").map_or(cases, |cases| cases.parse().unwrap());
+    ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_global_rejects: cases,
+        ..ProptestConfig::default()
+    }
 }
 
 /// Written directly, since the test harness hides what a passing test prints.

@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::net::TcpListener;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::{Child, Command};
@@ -11,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Repo, Run, STOWAGE, eventually, shared_server};
+use super::{Repo, Run, STOWAGE, eventually, free_address, shared_server};
 
 /// The shared sandbox's kubeconfig. Its nodes have room for all tests at once.
 static SANDBOX: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
@@ -120,7 +119,7 @@ impl Scenario {
     }
 
     pub fn steer_with(&self, flags: &[&str]) -> Background {
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = free_address();
         self.commit();
         self.start(&[&["--steer-url", &format!("https://{address}")], flags].concat())
     }

@@ -1,0 +1,107 @@
+//! Demands for a single plan, which has no past: from `--metric`, from one sample of each sensor,
+//! and from the values that a status commit has recorded.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::ampl::MetricValues;
+use crate::diagnostic::Diagnostic;
+use crate::fleet::{AppName, MetricName};
+use crate::metric::{Batch, Engine, MetricId, Source};
+use crate::plan::{self, Demand, Demands, PlanInput};
+use crate::render::Application;
+use crate::repo::{Content, SnapshotFile, TextFile, parse_yaml, to_yaml};
+
+pub type Samples = BTreeMap<AppName, Vec<(MetricId, Result<Batch, String>)>>;
+
+#[derive(Default)]
+pub struct Standstill {
+    pub given: MetricValues,
+    pub samples: Samples,
+    recorded: BTreeMap<AppName, Demand>,
+}
+
+/// The text of `snapshot/metrics.yaml`: a number for each `--metric`, and a map for each application.
+pub fn record(demands: &Demands) -> String {
+    let common = demands.common.values.iter().map(|(name, value)| (name.to_string(), json!(value)));
+    let own = demands
+        .own
+        .iter()
+        .filter(|(_, it)| it.values != demands.common.values || it.toward.is_some());
+    to_yaml(
+        &common
+            .chain(own.map(|(name, demand)| (format!("{name}/"), json!(demand))))
+            .collect::<Value>(),
+    )
+}
+
+impl Standstill {
+    pub fn new(given: MetricValues) -> Self {
+        Self { given, ..Self::default() }
+    }
+
+    /// Reads what `record` wrote. It counts only where nothing else gives a value.
+    pub fn recall(&mut self, file: &SnapshotFile) -> Result<(), Diagnostic> {
+        let documents = parse_yaml(&TextFile::decode(&file.path, &file.bytes)?)?;
+        for (name, node) in documents.iter().flat_map(|document| document.fields()) {
+            match (
+                &node.content,
+                name.strip_suffix('/').zip(serde_json::from_value(node.to_json()).ok()),
+            ) {
+                (Content::Number(number), _) => {
+                    self.given
+                        .entry(MetricName::new(name))
+                        .or_insert(number.as_f64().unwrap_or_default());
+                }
+                (_, Some((application, demand))) => {
+                    _ = self.recorded.insert(AppName::new(application), demand)
+                }
+                _ => {
+                    let problem = Diagnostic::error(format!(
+                        "`{name}` is neither a number nor an application's values"
+                    ));
+                    return Err(problem
+                        .at(&node.position)
+                        .hint("write `name: 120`, or copy the file from the status branch"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn demand(&self, input: &PlanInput, application: &Application) -> Option<Demand> {
+        let model = application.metrics.as_ref()?;
+        let reads_variables =
+            model.metrics().any(|(_, metric)| matches!(metric.source, Source::Variable(..)));
+        let dials = if reads_variables { plan::dials(input, application) } else { Vec::new() };
+        let read = |values: &MetricValues| {
+            let running = dials.iter().filter_map(|dial| Some((dial.variable.clone(), dial.live?)));
+            let samples = self.samples.get(&application.name).into_iter().flatten().cloned();
+            Engine::instant(Arc::clone(model), values, samples, running.collect()).reading()
+        };
+        let recorded = self.recorded.get(&application.name).cloned().unwrap_or_default();
+        let mut values = recorded.values.clone();
+        values.extend(read(&self.given).present);
+        values.extend(self.given.clone());
+        let reading = read(&values);
+        values.extend(reading.present.clone());
+        // What was recorded of the pacing holds for the recorded values alone.
+        let is_as_recorded = model.inputs.keys().all(|name| {
+            values.get(name) == recorded.values.get(name)
+                || model[model.inputs[name]].source.is_constant()
+        });
+        let paced = if is_as_recorded { recorded } else { Demand::default() };
+        let mut demand = Demand {
+            reading,
+            fixed: paced.fixed,
+            at_least: paced.at_least,
+            toward: paced.toward,
+            ..values.into()
+        };
+        // Without any source, the lack of a value needs no explaining.
+        demand.reading.gaps.retain(|_, gap| !gap.is_unasked() && demand.toward.is_none());
+        Some(demand)
+    }
+}
