@@ -65,7 +65,7 @@ def daily(rng: random.Random) -> Trace:
 
 def bursty(rng: random.Random) -> Trace:
     """Three days of steady load, with about one burst an hour that comes without warning."""
-    levels = [1000.0] * (3 * DAY)
+    levels = [rng.uniform(600, 1600)] * (3 * DAY)
     for _ in range(72):
         start, length, height = rng.randrange(len(levels)), rng.randint(8, 80), rng.uniform(200, 2000)
         for step in range(start, min(start + length, len(levels))):

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub const INSTANCE: &str = "instance";
 /// From the smallest to the largest. Each is also the label that names such a place.
 pub const LEVELS: [&str; 5] = [INSTANCE, "host", "zone", "region", "cloud"];
+const END: char = '\0';
 
-/// Sorted by name. Cheap to copy.
+/// Sorted by name. Each name and each value ends in `END`, and one piece of text holds them all,
+/// as there may be a hundred thousand of these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Labels(Arc<[(Arc<str>, Arc<str>)]>);
+pub struct Labels(Arc<str>);
 
 /// The labels that series must agree in to be of one group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,18 +29,18 @@ impl Labels {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (&**name, &**value))
+        self.0.split_terminator(END).tuples()
     }
 
     pub fn bytes(&self) -> usize {
-        self.iter().map(|(name, value)| name.len() + value.len()).sum()
+        self.0.len()
     }
 
     /// The group that a series with these labels belongs to.
     pub(super) fn group(&self, grouping: &Grouping) -> Self {
         match grouping {
             Grouping::By(_) if self.iter().any(|(name, _)| !grouping.has(name)) => {
-                Self(self.0.iter().filter(|(name, _)| grouping.has(name)).cloned().collect())
+                self.iter().filter(|(name, _)| grouping.has(name)).collect()
             }
             _ => self.clone(),
         }
@@ -45,13 +48,18 @@ impl Labels {
 }
 
 /// Of two labels with one name the first counts, and one without a value is none, as in Prometheus.
-impl<N: Into<Arc<str>>, V: Into<Arc<str>>> FromIterator<(N, V)> for Labels {
+impl<N: AsRef<str>, V: AsRef<str>> FromIterator<(N, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        let pairs = pairs.into_iter().map(|(name, value)| (name.into(), value.into()));
-        let mut pairs: Vec<(Arc<str>, Arc<str>)> = pairs.filter(|it| !it.1.is_empty()).collect();
-        pairs.sort_by(|a, b| a.0.cmp(&b.0));
-        pairs.dedup_by(|later, kept| later.0 == kept.0);
-        Self(pairs.into())
+        let stated = pairs.into_iter().filter(|(_, value)| !value.as_ref().is_empty());
+        let sorted = stated.sorted_by(|a, b| a.0.as_ref().cmp(b.0.as_ref()));
+        let mut text = String::with_capacity(128);
+        for (name, value) in sorted.dedup_by(|a, b| a.0.as_ref() == b.0.as_ref()) {
+            for part in [name.as_ref(), value.as_ref()] {
+                text.extend(part.split(END));
+                text.push(END);
+            }
+        }
+        Self(text.into())
     }
 }
 

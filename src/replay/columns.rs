@@ -49,10 +49,7 @@ pub fn feeds(
             .filter(|(_, header)| *header == column.header)
             .map(|(name, _)| fold(name.as_str()))
             .collect_vec();
-        let in_labels = labels_in(&column.header)
-            .into_iter()
-            .find(|(name, _)| &**name == "__name__")
-            .map(|(_, name)| fold(&name));
+        let in_labels = labels_in(&column.header).get("__name__").map(fold);
         let own = [Some(bare(&column.header)), Some(fold(&column.header)), in_labels]
             .into_iter()
             .flatten()
@@ -135,14 +132,12 @@ impl Series {
             .map(|(before, after)| after.0.since(before.0))
             .sorted()
             .collect_vec();
-        let mut labels = labels_in(&column.header);
-        labels.retain(|(name, _)| &**name != "__name__");
-        if labels.is_empty() {
-            labels.push((INSTANCE.into(), format!("column {index}").into()));
-        }
+        let (own, number) = (labels_in(&column.header), format!("column {index}"));
+        let labels = own.iter().filter(|(name, _)| *name != "__name__").collect_vec();
+        let labels = if labels.is_empty() { vec![(INSTANCE, &*number)] } else { labels };
         let spacing =
             steps.get(steps.len().saturating_sub(1) / 2).copied().unwrap_or(Duration::from_mins(1));
-        Self { labels: Site::default().locate(&labels), values, spacing }
+        Self { labels: Site::default().locate(&labels.into_iter().collect()), values, spacing }
     }
 
     /// A value stands until the next one is well overdue.

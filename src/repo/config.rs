@@ -49,7 +49,7 @@ impl Default for ScalingSettings {
             stabilisation: Duration::from_mins(5),
             startup: None,
             forecast: true,
-            forecast_quantile: 0.9,
+            forecast_quantile: 0.95,
             lower_memory_limits: false,
         }
     }

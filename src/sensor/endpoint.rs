@@ -87,9 +87,9 @@ async fn scrape(
     let body = http.get(PEER, url).await?;
     let is_allowed = |line: &exposition::Line| {
         let has = |(name, values): &(String, Vec<String>)| {
-            line.labels.iter().any(|(own, value)| {
-                **own == **name && (values.is_empty() || values.iter().any(|it| **it == **value))
-            })
+            line.labels
+                .get(name)
+                .is_some_and(|value| values.is_empty() || values.iter().any(|it| it == value))
         };
         endpoint.allowed_labels.is_empty() || endpoint.allowed_labels.iter().any(has)
     };
@@ -101,7 +101,8 @@ async fn scrape(
         let line =
             exposition::parse(line).ok_or("a pod's answer is not in Prometheus's text format")?;
         samples.extend(
-            is_allowed(&line).then(|| (scope.site.locate_pod(pod.name(), line.labels), line.value)),
+            is_allowed(&line)
+                .then(|| (scope.site.locate_pod(pod.name(), &line.labels), line.value)),
         );
     }
     if samples.is_empty() {

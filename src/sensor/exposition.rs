@@ -2,16 +2,18 @@
 //!
 //! The crates for it either take a whole document or none, or misread a label with `,` or `}` in it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use regex::Regex;
+
+use crate::metric::Labels;
 
 const LABEL: &str = r#"([a-zA-Z_][a-zA-Z0-9_]*)\s*=\s*"((?:[^"\\]|\\.)*)""#;
 
 pub struct Line<'a> {
     pub name: &'a str,
-    pub labels: Vec<(Arc<str>, Arc<str>)>,
+    pub labels: Labels,
     pub value: f64,
 }
 
@@ -34,13 +36,13 @@ pub fn parse(line: &str) -> Option<Line<'_>> {
 }
 
 /// Each `name="value"` in the text.
-pub fn labels_in(text: &str) -> Vec<(Arc<str>, Arc<str>)> {
+pub fn labels_in(text: &str) -> Labels {
     static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(LABEL).ok());
     let unescaped = |text: &str| {
         text.split(r"\\").map(|part| part.replace(r"\n", "\n").replace("\\\"", "\"")).join("\\")
     };
     let labels = PATTERN.iter().flat_map(|pattern| pattern.captures_iter(text));
-    labels.map(|label| (label[1].into(), unescaped(&label[2]).into())).collect()
+    labels.map(|label| (label[1].to_owned(), unescaped(&label[2]))).collect()
 }
 
 #[cfg(test)]
@@ -52,10 +54,7 @@ mod tests {
         let line =
             parse(r#"http_total{path="/a/{id},b", say="\"hi\\n\"",} 1.5e3 1395066363000"#).unwrap();
         assert_eq!((line.name, line.value), ("http_total", 1500.0));
-        assert_eq!(
-            line.labels,
-            [("path".into(), "/a/{id},b".into()), ("say".into(), r#""hi\n""#.into())]
-        );
+        assert_eq!(line.labels.iter().collect_vec(), [("path", "/a/{id},b"), ("say", r#""hi\n""#)]);
         assert_eq!(parse("up +Inf\r").unwrap().value, f64::INFINITY);
         assert!(
             ["up", "up1", "up 1,5", "up{a=1} 1", "up 1 ms"]

@@ -70,17 +70,17 @@ fn series(
     });
     let namespaces = scope.namespaces();
     let sample = |(id, chart): (&String, &Chart)| {
-        let own = [("chart".into(), id.as_str().into()), ("host".into(), host.into())];
+        let own = [("chart", id.as_str()), ("host", host)];
         let labels = if chart.context.starts_with("k8s.cgroup.") {
             // Such as `cgroup_k8s_cntr_NAMESPACE_POD_CONTAINER.cpu`. No such name has a `_` in it.
             let parts: Vec<&str> = id.split('_').collect();
             let pod = parts
                 .windows(2)
                 .find(|pair| namespaces.contains(pair[0]) && scope.has_pod(pair[1]))?[1];
-            scope.site.locate_pod(pod, own)
+            scope.site.locate_pod(pod, &own.into_iter().collect())
         } else {
             let instance = format!("{host}:{}", server.port_or_known_default().unwrap_or_default());
-            scope.site.locate(&[&own[..], &[(INSTANCE.into(), instance.into())]].concat())
+            scope.site.locate(&own.into_iter().chain([(INSTANCE, &*instance)]).collect())
         };
         Some((labels, chart.total(dimensions)?))
     };

@@ -1,9 +1,9 @@
 //! Instant queries to a Prometheus server.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use itertools::Itertools;
 use regex::{Captures, Regex};
@@ -14,7 +14,7 @@ use url::Url;
 use super::Sampled;
 use super::http::{Http, below};
 use super::site::Scope;
-use crate::metric::{Batch, MOST_SERIES, Sensor};
+use crate::metric::{Batch, Labels, MOST_SERIES, Sensor};
 
 const PEER: &str = "Prometheus";
 const LONGEST_MESSAGE: usize = 200;
@@ -39,7 +39,7 @@ struct Data<'a> {
 #[derive(Deserialize)]
 struct Series<'a> {
     #[serde(borrow)]
-    metric: std::collections::BTreeMap<Text<'a>, Text<'a>>,
+    metric: BTreeMap<Text<'a>, Text<'a>>,
     value: (f64, &'a str),
 }
 
@@ -102,9 +102,8 @@ pub async fn sample(
         return Err("the query returned no series".to_owned());
     }
     // Other applications may have a metric of the same name. An exporter's pod is nobody's.
-    let is_own = |(labels, _): &(crate::metric::Labels, f64)| {
-        labels.get("pod").is_some_and(|pod| scope.has_pod(pod))
-    };
+    let is_own =
+        |(labels, _): &(Labels, f64)| labels.get("pod").is_some_and(|pod| scope.has_pod(pod));
     if matches!(sensor, Sensor::Series(_)) && samples.iter().any(is_own) {
         samples.retain(is_own);
     }
@@ -119,26 +118,17 @@ fn vector(
     result: &RawValue,
     is_one_name: bool,
     scope: Scope,
-) -> Result<Vec<(crate::metric::Labels, f64)>, String> {
+) -> Result<Vec<(Labels, f64)>, String> {
     let unreadable = |_| "the query gives something else than numbers".to_owned();
     let all: Vec<&RawValue> = serde_json::from_str(result.get()).map_err(unreadable)?;
     if all.len() > MOST_SERIES {
         return Err(format!("it is over the limit of {MOST_SERIES} series"));
     }
-    // Most labels are the same in all series.
-    let mut known: BTreeSet<Arc<str>> = BTreeSet::new();
-    let mut shared = |Text(text): &Text| {
-        known.get(&**text).cloned().unwrap_or_else(|| {
-            let new: Arc<str> = (**text).into();
-            known.insert(Arc::clone(&new));
-            new
-        })
-    };
     let read = |series: &RawValue| {
         let Series { metric, value: (_, value) } =
             serde_json::from_str(series.get()).map_err(unreadable)?;
         let labels = metric.iter().filter(|(name, _)| !is_one_name || name.0 != "__name__");
-        let labels = labels.map(|(name, value)| (shared(name), shared(value))).collect_vec();
+        let labels = labels.map(|(name, value)| (&name.0, &value.0)).collect();
         Ok((scope.site.locate(&labels), value.parse().unwrap_or(f64::NAN)))
     };
     all.into_iter().map(read).collect()

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::fleet::{
-    AppName, ComponentName, Fleet, Node, ObjectKey, REGION_LABEL, ZONE_LABEL, pod_template_path,
+    AppName, ComponentName, Fleet, Node, NodeName, ObjectKey, REGION_LABEL, ZONE_LABEL,
+    pod_template_path,
 };
 use crate::metric::{INSTANCE, LEVELS, Labels};
 use crate::render::Application;
 
 const CLOUD_LABEL: &str = "stowage.dev/cloud";
 
-/// By node: its name, zone, region and cloud.
-pub type Places = BTreeMap<Arc<str>, [Arc<str>; 4]>;
+/// By node: its zone, region and cloud.
+type Places = BTreeMap<String, [String; 3]>;
 
 #[derive(Default)]
 pub struct Site {
@@ -22,7 +23,7 @@ pub struct Site {
     pub namespace: String,
     workloads: Vec<Workload>,
     /// By name: each pod's workload, and its node.
-    pods: BTreeMap<String, (usize, Arc<str>)>,
+    pods: BTreeMap<String, (usize, NodeName)>,
     places: Arc<Places>,
 }
 
@@ -50,9 +51,7 @@ impl Site {
             let label = |key| node.labels.get(key).map(String::as_str);
             let areas =
                 [label(ZONE_LABEL), label(REGION_LABEL), label(CLOUD_LABEL).or(Some(cluster))];
-            let [zone, region, cloud] = areas.map(|area| Arc::from(area.unwrap_or_default()));
-            let name: Arc<str> = node.name.as_str().into();
-            (Arc::clone(&name), [name, zone, region, cloud])
+            (node.name.to_string(), areas.map(|area| area.unwrap_or_default().to_owned()))
         };
         let nodes = fleet
             .iter()
@@ -81,9 +80,9 @@ impl Site {
                 let own = pods[pods.partition_point(|pod| pod.owner < key)..]
                     .iter()
                     .take_while(|pod| pod.owner == key);
-                site.pods.extend(own.map(|pod| {
-                    (pod.name.clone(), (site.workloads.len(), pod.node.as_str().into()))
-                }));
+                site.pods.extend(
+                    own.map(|pod| (pod.name.clone(), (site.workloads.len(), pod.node.clone()))),
+                );
                 let labels = object
                     .at(&["spec", "selector", "matchLabels"])
                     .as_object()
@@ -103,31 +102,28 @@ impl Site {
     }
 
     /// Adds the levels that `pod`, `instance` or `node` imply, to a series' own labels.
-    pub fn locate(&self, own: &[(Arc<str>, Arc<str>)]) -> Labels {
-        static NAMES: std::sync::LazyLock<[Arc<str>; 5]> =
-            std::sync::LazyLock::new(|| LEVELS.map(Arc::from));
-        let label =
-            |wanted: &str| own.iter().find(|(name, _)| **name == *wanted).map(|(_, value)| value);
-        let pod = label("pod");
-        let node =
-            pod.or(label(INSTANCE)).and_then(|pod| self.pods.get(&**pod)).map(|(_, node)| node);
-        let node = node.or(label("node")).or(label("host"));
-        let known = node.and_then(|node| self.places.get(node));
-        let places = known.map_or(node.map_or(&[][..], std::slice::from_ref), |places| places);
+    pub fn locate(&self, own: &Labels) -> Labels {
+        let pod = own.get("pod");
+        let node = pod
+            .or(own.get(INSTANCE))
+            .and_then(|pod| self.pods.get(pod))
+            .map(|(_, node)| node.as_str());
+        let node = node.or(own.get("node")).or(own.get("host"));
+        let areas =
+            node.and_then(|node| self.places.get(node)).into_iter().flatten().map(String::as_str);
+        let implied = LEVELS[1..].iter().copied().zip(node.into_iter().chain(areas));
         // Prometheus calls a target's address `instance`. It may be all that tells two series apart.
-        let address =
-            pod.and(label(INSTANCE)).map(|address| ("address".into(), Arc::clone(address)));
-        let instance = pod.map(|pod| (Arc::clone(&NAMES[0]), Arc::clone(pod)));
-        let implied = NAMES[1..].iter().cloned().zip(places.iter().cloned());
-        instance.into_iter().chain(own.iter().cloned()).chain(address).chain(implied).collect()
+        let address = pod.and(own.get(INSTANCE)).map(|address| ("address", address));
+        pod.map(|pod| (INSTANCE, pod))
+            .into_iter()
+            .chain(own.iter())
+            .chain(address)
+            .chain(implied)
+            .collect()
     }
 
-    pub(super) fn locate_pod(
-        &self,
-        pod: &str,
-        others: impl IntoIterator<Item = (Arc<str>, Arc<str>)>,
-    ) -> Labels {
-        self.locate(&[("pod".into(), pod.into())].into_iter().chain(others).collect_vec())
+    pub(super) fn locate_pod(&self, pod: &str, others: &Labels) -> Labels {
+        self.locate(&[("pod", pod)].into_iter().chain(others.iter()).collect())
     }
 }
 

@@ -4,7 +4,7 @@ use super::Sampled;
 use super::site::Scope;
 use crate::cluster::Cluster;
 use crate::fleet::{CPU, MEMORY, Moment, Object, Quantity, json};
-use crate::metric::{Batch, Resource};
+use crate::metric::{Batch, Labels, Resource};
 
 /// The metrics server renews its values each minute at the least.
 const STALE: std::time::Duration = std::time::Duration::from_mins(3);
@@ -18,11 +18,9 @@ pub async fn sample(cluster: &Cluster, resource: Resource, scope: Scope<'_>) -> 
                 false => "the metrics API gives no answer",
             })?;
         let own = listed.iter().filter(|pod| scope.has_pod(pod.name()));
-        samples.extend(
-            own.filter_map(|pod| {
-                Some((scope.site.locate_pod(pod.name(), []), used(pod, resource)?))
-            }),
-        );
+        samples.extend(own.filter_map(|pod| {
+            Some((scope.site.locate_pod(pod.name(), &Labels::default()), used(pod, resource)?))
+        }));
     }
     let is_partial = samples.is_empty() || samples.len() < scope.pods().count();
     Ok(Batch {

@@ -33,6 +33,10 @@ const ERRORS_JUDGED: usize = 120;
 const LEAST_ERRORS: usize = 10;
 /// Of the value. While a metric stands still, rounding must not discredit its season.
 const NEGLIGIBLE: f64 = 0.002;
+/// In median errors.
+const OUTLIER: f64 = 5.0;
+/// A change is a jump if it is so many times those around it.
+const JUMP: f64 = 4.0;
 /// A value is an anomaly if it is so many typical errors off, and this share of the forecast.
 const ANOMALY: (f64, f64) = (8.0, 0.3);
 const LEAST_ERRORS_FOR_ANOMALY: usize = 60;
@@ -89,7 +93,11 @@ impl Forecaster {
         if self.errors.len() < LEAST_ERRORS || own > naive + negligible {
             return None;
         }
-        Some(highest + self.error_quantile(quantile, |error| error).max(0.0))
+        // No margin covers a burst, and one that tried to would be paid for long after it.
+        let largest = OUTLIER * self.typical_error(0.5);
+        let usual =
+            self.errors.iter().map(|[error, _]| f64::from(*error)).filter(|it| it.abs() <= largest);
+        Some(highest + quantile_of(usual, quantile).max(0.0))
     }
 
     pub fn shorten(&mut self, days: usize) {
@@ -100,14 +108,11 @@ impl Forecaster {
         let off = (value - point).abs();
         self.errors.len() >= LEAST_ERRORS_FOR_ANOMALY
             && off > ANOMALY.1 * point.abs()
-            && off > ANOMALY.0 * self.error_quantile(0.8, f64::abs)
+            && off > ANOMALY.0 * self.typical_error(0.8)
     }
 
-    fn error_quantile(&self, quantile: f64, measure: fn(f64) -> f64) -> f64 {
-        let mut errors =
-            self.errors.iter().map(|[error, _]| measure(f64::from(*error))).collect_vec();
-        let rank = ((errors.len() - 1) as f64 * quantile).ceil() as usize;
-        *errors.select_nth_unstable_by(rank, f64::total_cmp).1
+    fn typical_error(&self, quantile: f64) -> f64 {
+        quantile_of(self.errors.iter().map(|[error, _]| f64::from(error.abs())), quantile)
     }
 
     fn point(&self, time: Moment) -> Option<f64> {
@@ -130,6 +135,7 @@ impl Forecaster {
         let (last, _) = self.recent.points(RECENT).next_back()?;
         let rest =
             self.recent.points(RECENT).map(|(time, mean)| mean - self.seasonal(time)).collect_vec();
+        let rest = without_jumps(rest);
         let (least, most) =
             rest.iter().copied().minmax().into_option().filter(|_| rest.len() >= LEAST_POINTS)?;
         if most == least {
@@ -175,4 +181,28 @@ impl Forecaster {
         }
         season.iter().all(|value| value.is_finite()).then_some(season)
     }
+}
+
+/// Of no values, zero.
+fn quantile_of(values: impl Iterator<Item = f64>, quantile: f64) -> f64 {
+    let mut values = values.collect_vec();
+    let Some(last) = values.len().checked_sub(1) else { return 0.0 };
+    *values.select_nth_unstable_by((last as f64 * quantile).ceil() as usize, f64::total_cmp).1
+}
+
+/// Lifts all that came before a sudden jump to the level after it. Smoothing would take the jump
+/// for a trend, and overshoot.
+fn without_jumps(mut values: Vec<f64>) -> Vec<f64> {
+    let changes = values.iter().tuple_windows().map(|(before, after)| after - before).collect_vec();
+    let typical = quantile_of(changes.iter().map(|change| change.abs()), 0.5);
+    let mut lift = 0.0;
+    for (index, change) in changes.iter().enumerate().rev() {
+        // A jump may be shared between two steps. A slope that has just begun goes on after them.
+        let around =
+            [index.wrapping_sub(2), index + 2].into_iter().filter_map(|it| changes.get(it));
+        let usual = around.map(|it| it * change.signum()).fold(typical, f64::max);
+        lift += if change.abs() > JUMP * usual { *change } else { 0.0 };
+        values[index] += lift;
+    }
+    values
 }

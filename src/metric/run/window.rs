@@ -26,7 +26,6 @@ pub struct Aggregate<'a> {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Windows {
-    #[serde(with = "crate::fleet::json::as_pairs")]
     groups: BTreeMap<Labels, Contents>,
     last_arrival: Option<Moment>,
     /// Until then, the windows lack samples that they would have had.
@@ -39,7 +38,6 @@ pub struct Windows {
 struct Contents {
     entries: VecDeque<(Moment, Summary)>,
     /// Instead of entries, where only the newest for each key counts. With its place in `arrivals`.
-    #[serde(with = "crate::fleet::json::as_pairs")]
     newest: BTreeMap<Labels, (Moment, u64, f64)>,
     /// Since it was last emptied.
     arrivals: u64,

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::fleet::{node, repo};
 use super::{Repo, Run, app};
 
-pub const API: &str = "{name: api, type: worker, properties: {image: a, cpu: 1, memory: 1Gi}}";
+pub const API: &str = "{name: api, type: webservice, properties: {image: a, cpu: 1, memory: 1Gi}}";
 /// One replica for each 100 of load.
 pub const KEEP_UP: &str = "param load; var api.replicas integer >= 1, <= 40;
 keep_up: 100 * api.replicas >= load; minimize pods: api.replicas;";

@@ -94,14 +94,17 @@ impl Prometheus {
     }
 }
 
+/// An id, a context, and dimensions with their values.
+type Chart<'a> = (&'a str, &'a str, &'a [(&'a str, i32)]);
+
 pub struct Netdata {
     pub url: String,
     _server: Background,
 }
 
 impl Netdata {
-    /// With a plugin that has these charts: each an id, a context, and dimensions with their values.
-    pub fn start(repo: &Repo, charts: &[(&str, &str, &[(&str, i32)])]) -> Option<Self> {
+    /// With a plugin that has these charts.
+    pub fn start(repo: &Repo, charts: &[Chart]) -> Option<Self> {
         if repo.command("netdata").arg("-v").output().is_err() {
             announce("skipped: the test of Netdata needs netdata");
             return None;
