@@ -20,6 +20,7 @@ use std::sync::Arc;
 pub use instance::{Constraint, Instance, Objective, without_noise};
 pub use surroundings::{Placed, Surroundings};
 
+use self::lexer::{Lexeme, Section, Token};
 use self::syntax::{Role, Statement};
 use crate::diagnostic::{Diagnostic, Position, did_you_mean};
 use crate::fleet::MetricName;
@@ -130,6 +131,13 @@ impl<'a> From<&'a Statement> for Declared<'a> {
                 if attributes.value.is_some() || attributes.default.is_some()),
         }
     }
+}
+
+/// A model's text without its comments and layout.
+pub fn essence(text: &str) -> Vec<&str> {
+    let next =
+        |offset| Some(Lexeme::at(text, offset, Section::Model)).filter(|it| it.token != Token::End);
+    std::iter::successors(next(0), |last| next(last.end())).map(|lexeme| lexeme.text).collect()
 }
 
 /// Warns of each value that no model reads, which is most likely misspelt.

@@ -212,10 +212,6 @@ impl Source {
         }
     }
 
-    pub fn is_constant(&self) -> bool {
-        matches!(self, Self::Constant(_))
-    }
-
     /// What tells its series apart.
     fn grouping(&self) -> &Grouping {
         match self {

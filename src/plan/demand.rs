@@ -23,6 +23,9 @@ pub struct Demands {
 #[serde(default, deny_unknown_fields)]
 pub struct Demand {
     pub values: MetricValues,
+    /// What was measured when this size was called for. A forecast or a wait makes it differ.
+    #[serde(skip_serializing_if = "MetricValues::is_empty")]
+    pub measured: MetricValues,
     /// These two give way where the model would not allow them whatever the metrics are.
     #[serde(skip_serializing_if = "Sizes::is_empty")]
     pub fixed: Sizes,

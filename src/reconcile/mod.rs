@@ -16,6 +16,7 @@ mod markdown;
 mod memory;
 mod message;
 mod moves;
+mod news;
 mod offline;
 mod pass;
 mod plan_report;

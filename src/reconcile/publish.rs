@@ -1,19 +1,20 @@
 //! The status branch. It shares no history with the source, so writing it never prompts a pass.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::draft::Draft;
 use super::message::commit_message;
+use super::news::{Journal, News, substance, without_remarks};
 use super::status::FORMAT;
 use super::{PlanReport, StatusReport, markdown};
 use crate::diagnostic::Redactor;
-use crate::fleet::{AppName, ClusterName, InstanceName, Object, json};
+use crate::fleet::{AppName, ClusterName, InstanceName, Object};
 use crate::git::{Commit, SigningKey, Source};
 use crate::repo::{METRICS_FILE, snapshot_text, to_yaml};
 use crate::scale;
@@ -22,6 +23,8 @@ const STATUS_FILE: &str = "status.json";
 const PLAN_FILE: &str = "plan.json";
 /// Pods come and go all the time, and are worth a commit only this often.
 const SNAPSHOT_SECONDS: i64 = 3600;
+/// A sensor that comes and goes gets so many commits in this time.
+const MOST_REMARKS: (usize, Duration) = (6, Duration::from_mins(30));
 const ATTEMPTS: usize = 5;
 
 pub fn status_branch(instance: &InstanceName) -> String {
@@ -42,32 +45,6 @@ pub struct Record {
     redactor: Redactor,
     observed: Vec<Object>,
     metrics: String,
-}
-
-/// The latest changes of size, so that none is lost when commits fall behind the passes.
-#[derive(Clone, Default)]
-pub(super) struct Journal {
-    lines: VecDeque<String>,
-    dropped: usize,
-}
-
-impl Journal {
-    const MOST_LINES: usize = 1_000;
-
-    pub fn add(&mut self, lines: impl Iterator<Item = String>) {
-        self.lines.extend(lines);
-        self.dropped +=
-            self.lines.drain(..self.lines.len().saturating_sub(Self::MOST_LINES)).count();
-    }
-
-    /// How many lines there have ever been.
-    pub fn end(&self) -> usize {
-        self.dropped + self.lines.len()
-    }
-
-    fn after(&self, known: usize) -> Vec<&str> {
-        self.lines.iter().skip(known.saturating_sub(self.dropped)).map(String::as_str).collect()
-    }
 }
 
 impl Record {
@@ -125,31 +102,6 @@ impl Record {
     }
 }
 
-/// `changes` and `reason` are left out: the pass after a change has none, and is no news. Nor is a
-/// metric that moves without changing a size or an SLO's state, nor each turn of an SLO that flaps.
-fn substance(mut status: Value, mut plan: Value) -> [Value; 2] {
-    fn each<'a>(parent: &'a mut Value, list: &str) -> impl Iterator<Item = &'a mut Value> {
-        parent.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
-    }
-    let drop = |from: &mut Value, fields: &[&str]| {
-        fields.iter().for_each(|field| _ = json::remove(from, &[field]))
-    };
-    drop(&mut plan, &["changes", "status"]);
-    for application in each(&mut plan, "applications") {
-        drop(
-            application,
-            &["delay", "limited_by_room", "objectives", "params", "reason", "slos", "variables"],
-        );
-    }
-    for application in each(&mut status, "applications") {
-        for slo in each(application, "slos") {
-            drop(slo, &["detail", "expected", "since", "violated_seconds"]);
-            drop(slo, if slo["flapping"] == true { &["state"] } else { &[] });
-        }
-    }
-    [status, plan]
-}
-
 /// The branch is not this reconciler's to write. Trying again will not help.
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -166,11 +118,19 @@ pub struct Publisher {
     key: SigningKey,
     /// How many of the journal's lines are in a commit.
     committed: AtomicUsize,
+    /// When commits were made for remarks alone.
+    remarks: Mutex<Vec<Instant>>,
 }
 
 impl Publisher {
     pub fn new(source: Arc<Source>, instance: &InstanceName, key: SigningKey) -> Self {
-        Self { source, branch: status_branch(instance), key, committed: AtomicUsize::new(0) }
+        Self {
+            source,
+            branch: status_branch(instance),
+            key,
+            committed: AtomicUsize::new(0),
+            remarks: Mutex::default(),
+        }
     }
 
     /// Commits the record unless the branch says the same already.
@@ -179,9 +139,9 @@ impl Publisher {
         let mut attempts = 1..ATTEMPTS;
         let decisions = record.journal.after(self.committed.load(Ordering::Relaxed));
         loop {
-            if tip.as_ref().map(|tip| self.is_current(tip, record)).transpose()? == Some(true)
-                && decisions.is_empty()
-            {
+            let news = tip.as_ref().map(|tip| self.news(tip, record)).transpose()?;
+            let news = news.filter(|_| decisions.is_empty()).unwrap_or(News::Substance);
+            if news == News::None || news == News::Remarks && !self.has_room_for_remarks() {
                 return Ok(());
             }
             let before = tip.as_ref().map(|tip| self.json(tip, PLAN_FILE)).unwrap_or_default();
@@ -195,6 +155,7 @@ impl Publisher {
                 &self.key,
             ) {
                 Ok(commit) => {
+                    self.remarks().extend((news == News::Remarks).then(Instant::now));
                     self.committed.store(record.journal.end(), Ordering::Relaxed);
                     tracing::info!(branch = %self.branch, commit = %commit.short(), "committed status");
                     return Ok(());
@@ -215,7 +176,17 @@ impl Publisher {
             .unwrap_or_default()
     }
 
-    fn is_current(&self, tip: &Commit, record: &Record) -> Result<bool> {
+    fn remarks(&self) -> MutexGuard<'_, Vec<Instant>> {
+        self.remarks.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn has_room_for_remarks(&self) -> bool {
+        let mut recent = self.remarks();
+        recent.retain(|time| time.elapsed() < MOST_REMARKS.1);
+        recent.len() < MOST_REMARKS.0
+    }
+
+    fn news(&self, tip: &Commit, record: &Record) -> Result<News> {
         let file = |path: &str| self.source.file(&tip.id, path).unwrap_or_default();
         let [status, plan] = [STATUS_FILE, PLAN_FILE].map(|path| self.json(tip, path));
         let refuse = |by| Err(ForeignBranch { branch: self.branch.clone(), by }.into());
@@ -232,7 +203,12 @@ impl Publisher {
                 file(&path) == text.as_bytes()
             }
         };
-        Ok(substance(status, plan) == record.substance() && snapshot_is_fresh())
+        let (known, own) = (substance(status, plan), record.substance());
+        Ok(match known == own {
+            true if snapshot_is_fresh() => News::None,
+            false if without_remarks(known) == without_remarks(own) => News::Remarks,
+            _ => News::Substance,
+        })
     }
 }
 

@@ -161,11 +161,13 @@ impl Scaling {
                 .cloned()
                 .collect();
             if let Some(paced) = self.applications.get_mut().get_mut(name) {
-                let is_whole = resized.len() == plan.resized.len() && demand.toward.is_none();
+                let is_whole = resized.len() == plan.resized.len();
                 paced.governor.note_applied(
                     Moment::now(),
-                    is_whole.then_some(version.application),
+                    version.application,
+                    demand,
                     &resized,
+                    is_whole,
                 );
                 has_restarted |=
                     resized.iter().any(|(dial, _)| dial.dimension != Dimension::Replicas);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::field::Marker;
 use super::{Application, binding};
-use crate::ampl::{MetricValues, Model, Sources};
+use crate::ampl::{MetricValues, Model, Sources, essence};
 use crate::diagnostic::{Diagnostic, Position, did_you_mean, has_errors};
 use crate::fleet::{AppName, digest};
 use crate::metric::{self, Engine, SloStatus, Variables};
@@ -54,8 +54,10 @@ impl<'a> Companions<'a> {
         application.files.extend(files.iter().map(|file| Arc::clone(&file.path)));
 
         if !files.is_empty() || !markers.is_empty() {
-            let texts =
-                files.iter().filter_map(|file| file.text.as_ref().ok()).map(|file| &file.text);
+            let texts = files
+                .iter()
+                .filter_map(|file| file.text.as_ref().ok())
+                .map(|file| essence(&file.text));
             let ranges = markers.iter().map(|marker| (&marker.variable, marker.range));
             let digest = digest(
                 format!("{:?}{:?}", Vec::from_iter(texts), Vec::from_iter(ranges)).as_bytes(),

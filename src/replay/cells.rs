@@ -25,16 +25,18 @@ pub fn is_blank(text: &str) -> bool {
 
 /// The mark that the first telling cell has. An error counts only for a cell that could be read both ways.
 pub fn decimal_of<'a>(
-    mut cells: impl Iterator<Item = &'a Cell>,
+    mut cells: impl Iterator<Item = &'a Cell> + Clone,
     delimiter: u8,
 ) -> Result<Decimal, Diagnostic> {
+    let has_comma =
+        cells.clone().any(|cell| cell.text.contains(',') && readings(&cell.text)[0].is_some());
     let telling = cells.find_map(|cell| match readings(&cell.text) {
         [Some(_), None] => Some(Decimal::Point),
         [None, Some(_)] => Some(Decimal::Comma),
         _ => None,
     });
-    // Where commas part the cells, they are not decimal marks too.
-    telling.or((delimiter == b',').then_some(Decimal::Point)).ok_or_else(|| {
+    // Where commas part the cells, a number without one has a decimal point.
+    telling.or((delimiter == b',' && !has_comma).then_some(Decimal::Point)).ok_or_else(|| {
         Diagnostic::error("could have a decimal mark or a thousands separator")
             .hint("pass `--decimal point` or `--decimal comma`")
     })

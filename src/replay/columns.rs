@@ -156,6 +156,16 @@ impl Feed {
         first.zip(self.series.iter().filter_map(|it| Some(it.values.last()?.0 + it.spacing)).max())
     }
 
+    /// The instances whose recordings end in this time, which are taken for pods that were removed.
+    pub fn ended(&self, from: Moment, to: Moment) -> impl Iterator<Item = String> {
+        let ends = move |it: &&Series| {
+            it.values
+                .last()
+                .is_some_and(|(last, _)| (from..=to).contains(&(*last + it.spacing * 3 / 2)))
+        };
+        self.series.iter().filter(ends).filter_map(|it| it.labels.get(INSTANCE).map(str::to_owned))
+    }
+
     /// What a sensor would read now, and when the newest of that was recorded.
     pub fn at(&self, now: Moment) -> (Result<Batch, String>, Option<Moment>) {
         let found = self

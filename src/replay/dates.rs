@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use regex::Regex;
@@ -14,6 +15,13 @@ const DAY_MILLIS: f64 = 86_400_000.0;
 /// A spreadsheet's number for 1 January 1970, and the numbers of the years from 1982 to 2091.
 const SERIAL_EPOCH: f64 = 25_569.0;
 const SERIAL_DAYS: std::ops::Range<f64> = 30_000.0..70_000.0;
+const UNITS: [(&str, f64); 5] = [
+    ("ms millis milliseconds", 1.0),
+    ("s sec secs second seconds", 1e3),
+    ("min mins minute minutes", 6e4),
+    ("h hr hrs hour hours", 3.6e6),
+    ("day days", DAY_MILLIS),
+];
 const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 
@@ -30,10 +38,18 @@ pub fn is_time(text: &str) -> bool {
             .any(|order| written(text, order).is_some())
 }
 
-pub fn read(cells: &[Cell], order: Option<DateOrder>) -> Result<Vec<Moment>, Diagnostic> {
+/// `header` may give the unit of times that count from the start.
+pub fn read(
+    cells: &[Cell],
+    header: &str,
+    order: Option<DateOrder>,
+) -> Result<Vec<Moment>, Diagnostic> {
+    if let Some(times) = cells.iter().map(|cell| compact(&cell.text)).collect() {
+        return Ok(times);
+    }
     if let Some(numbers) = cells.iter().map(|cell| number(&cell.text)).collect::<Option<Vec<f64>>>()
     {
-        return counted(&numbers, cells);
+        return counted(&numbers, cells, header);
     }
     let all = |order| -> Result<Vec<Moment>, usize> {
         cells
@@ -69,13 +85,32 @@ pub fn read(cells: &[Cell], order: Option<DateOrder>) -> Result<Vec<Moment>, Dia
     }
 }
 
+/// Times of day that go back and forth have passed midnight. Each is put next to the one before it.
+pub fn across_midnight(cells: &[Cell], times: &mut [Moment]) {
+    let is_dateless = cells.iter().all(|cell| cell.text.find(':').is_some_and(|colon| colon <= 2));
+    if is_dateless && !times.is_sorted() && !times.iter().rev().is_sorted() {
+        for index in 1..times.len() {
+            let days =
+                ((times[index - 1].millis() - times[index].millis()) as f64 / DAY_MILLIS).round();
+            times[index] = Moment::from_millis(times[index].millis() + (days * DAY_MILLIS) as i64);
+        }
+    }
+}
+
+/// `202603011430`, also without its time or with seconds.
+fn compact(text: &str) -> Option<Moment> {
+    let digits = Some(text).filter(|it| [8, 12, 14].contains(&it.len()) && it.starts_with("20"))?;
+    let time = jiff::civil::DateTime::strptime("%Y%m%d%H%M%S", format!("{digits:0<14}")).ok()?;
+    Some(Moment::from_millis(time.to_zoned(TimeZone::UTC).ok()?.timestamp().as_millisecond()))
+}
+
 fn number(text: &str) -> Option<f64> {
     text.replace(',', ".").parse().ok().filter(|number: &f64| (0.0..4e18).contains(number))
 }
 
 /// Their size tells seconds since 1970 from smaller units, from a spreadsheet's days, and from seconds
 /// since the start.
-fn counted(numbers: &[f64], cells: &[Cell]) -> Result<Vec<Moment>, Diagnostic> {
+fn counted(numbers: &[f64], cells: &[Cell], header: &str) -> Result<Vec<Moment>, Diagnostic> {
     let largest = numbers.iter().copied().fold(0.0, f64::max);
     if let Some(cell) = cells
         .iter()
@@ -86,14 +121,21 @@ fn counted(numbers: &[f64], cells: &[Cell]) -> Result<Vec<Moment>, Diagnostic> {
                 .at(&cell.position);
         return Err(problem.hint("format the column as a whole number before you save it"));
     }
-    let is_serial = numbers.iter().all(|it| SERIAL_DAYS.contains(it))
+    let words = header.rsplit(|it: char| !it.is_alphabetic()).map(str::to_lowercase);
+    let unit = words
+        .into_iter()
+        .find_map(|word| UNITS.iter().find(|(names, _)| names.split(' ').contains(&&*word)));
+    let unit = unit.map(|(_, millis)| *millis);
+    let is_serial = unit.is_none()
+        && numbers.iter().all(|it| SERIAL_DAYS.contains(it))
         && numbers.iter().any(|it| it.fract() != 0.0);
     let millis = |number: f64| match largest {
         _ if is_serial => ((number - SERIAL_EPOCH) * DAY_MILLIS / 1000.0).round() * 1000.0,
         1e17.. => number / 1e6,
         1e14.. => number / 1e3,
         1e11.. => number,
-        _ => number * 1e3,
+        1e9.. => number * 1e3,
+        _ => number * unit.unwrap_or(1e3),
     };
     Ok(numbers.iter().map(|number| Moment::from_millis(millis(*number).round() as i64)).collect())
 }

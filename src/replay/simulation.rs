@@ -120,7 +120,10 @@ pub fn simulate(
                 let sized = plan.accepted().find(|(name, _)| **name == subject.application.name);
                 subject.note_plan(now, &input, sized.map_or(&[], |(_, it)| &it.resized), startup);
             }
-            report.problems.extend(plan.applications.values().flat_map(|it| it.problems.clone()));
+            for problem in plan.applications.values().flat_map(|it| &it.problems) {
+                let known = report.problems.iter().any(|it| it.headline() == problem.headline());
+                report.problems.extend((!known).then(|| problem.clone()));
+            }
             (hourly_cost, fleet) = (plan.cost.hourly.into(), after);
         }
         let next = subjects
@@ -214,6 +217,7 @@ impl<'a> Subject<'a> {
             if std::mem::replace(last, recorded) != recorded || is_asked || recorded.is_none() {
                 self.monitor.engine.deliver(feed.metric, batch);
             }
+            self.monitor.engine.departed.extend(feed.ended(now - *period, now));
             *due = now + *period;
         }
         if self.planned.is_none() {
@@ -255,7 +259,7 @@ impl<'a> Subject<'a> {
         resized: &[(Dial, f64)],
         startup: Duration,
     ) {
-        self.governor.note_applied(now, Some(self.application), resized);
+        self.governor.note_applied(now, self.application, &self.demand, resized, true);
         let change = describe_change(resized.iter(), &self.demand.cause);
         self.tally.decisions.extend(change.map(|text| Decision { time: now.to_string(), text }));
         self.dials = plan::dials(after, self.application);
@@ -267,7 +271,7 @@ impl<'a> Subject<'a> {
     }
 
     fn is_held(&self) -> bool {
-        !self.demand.reading.gaps.is_empty() || self.demand.unusable.is_some()
+        self.governor.present_wish().is_none()
     }
 
     fn appointments(&self) -> impl Iterator<Item = Moment> {

@@ -92,9 +92,13 @@ impl Table {
                 position: row.get(time).unwrap_or(&row[0]).position.clone(),
             }
         };
-        let times = dates::read(&rows.iter().map(stamp).collect_vec(), dialect.date_order)?;
-
+        let stamps = rows.iter().map(stamp).collect_vec();
+        let title = header.get(time).map_or("", |cell| &cell.text);
+        let mut times = dates::read(&stamps, title, dialect.date_order)?;
         let long = named(&SERIES_HEADERS).zip(named(&["value"]));
+        if long.is_none() {
+            dates::across_midnight(&stamps, &mut times);
+        }
         let mut columns: BTreeMap<(usize, String), Vec<(Moment, Cell)>> = BTreeMap::new();
         for (moment, row) in times.into_iter().zip(rows) {
             let series =

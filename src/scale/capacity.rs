@@ -14,13 +14,17 @@ pub fn is_short(dials: &[Dial], sizes: &Sizes, wanted: &Sizes) -> bool {
 }
 
 /// The variables of one component.
-pub struct Gauge<'a>(Vec<&'a Dial>);
+pub struct Gauge<'a> {
+    pub component: &'a ComponentName,
+    pub dials: Vec<&'a Dial>,
+}
 
 impl<'a> Gauge<'a> {
     pub fn all(dials: &'a [Dial]) -> Vec<Self> {
         let components = dials.iter().map(|dial| &dial.component).unique();
-        let of = |component: &ComponentName| {
-            Self(dials.iter().filter(|it| it.component == *component).collect())
+        let of = |component| Self {
+            component,
+            dials: dials.iter().filter(|it| it.component == *component).collect(),
         };
         components.map(of).collect()
     }
@@ -29,10 +33,10 @@ impl<'a> Gauge<'a> {
     /// counts as one.
     pub fn compare(&self, a: &Sizes, b: &Sizes) -> Ordering {
         let totals = |sizes: &Sizes| {
-            let workloads = self.0.iter().map(|dial| &dial.address).unique();
+            let workloads = self.dials.iter().map(|dial| &dial.address).unique();
             workloads.fold([0.0; 3], |[work, memory, rest], address| {
                 let amount = |dimension, is_limit| {
-                    let dial = self.0.iter().find(|it| {
+                    let dial = self.dials.iter().find(|it| {
                         (&it.address, it.dimension, it.is_limit) == (address, dimension, is_limit)
                     })?;
                     Some(sizes.get(&dial.variable)? * dial.scale)
@@ -57,12 +61,12 @@ impl<'a> Gauge<'a> {
     }
 
     pub fn is_same(&self, a: &Sizes, b: &Sizes) -> bool {
-        self.0.iter().all(|dial| a.get(&dial.variable) == b.get(&dial.variable))
+        self.dials.iter().all(|dial| a.get(&dial.variable) == b.get(&dial.variable))
     }
 
     pub fn copy(&self, from: &Sizes, to: &mut Sizes) {
         to.extend(
-            self.0
+            self.dials
                 .iter()
                 .filter_map(|dial| Some((dial.variable.clone(), *from.get(&dial.variable)?))),
         );
@@ -71,10 +75,10 @@ impl<'a> Gauge<'a> {
     /// A pod that needs more memory cannot wait, even if fewer pods will do. More memory that only
     /// goes with more cores can.
     pub fn raise_memory(&self, wanted: &Sizes, sizes: &mut Sizes) {
-        for dial in self.0.iter().filter(|dial| dial.dimension == Dimension::Memory) {
+        for dial in self.dials.iter().filter(|dial| dial.dimension == Dimension::Memory) {
             let grows = |dial: &Dial| wanted.get(&dial.variable) > sizes.get(&dial.variable);
             let mut cores = self
-                .0
+                .dials
                 .iter()
                 .filter(|it| it.dimension == Dimension::Cpu && it.address == dial.address);
             if grows(dial) && !cores.any(|it| grows(it)) {

@@ -1,12 +1,10 @@
 //! A change of size and its cause, in one line for people.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 
 use crate::ampl::MetricValues;
 use crate::diagnostic::figure;
-use crate::metric::{MetricModel, Reading, SloState};
+use crate::metric::{MetricModel, Reading, Slo, SloState};
 use crate::plan::Dial;
 use crate::render::Dimension;
 
@@ -42,26 +40,38 @@ pub fn describe_change<'a>(
         .then(|| if cause.is_empty() { changes } else { format!("{changes}: {cause}") })
 }
 
-/// What violates an SLO that measures some of what the optimisation model reads.
-pub(super) fn violation(model: &MetricModel, reading: &Reading) -> Option<String> {
-    let read: BTreeSet<_> = model.reached_from(model.inputs.values().copied().collect(), |_| true);
-    let violated = model
-        .slos
-        .iter()
-        .zip(&reading.slos)
-        .filter(|(_, status)| status.state == SloState::Violated);
-    let mut related = violated.filter(|(slo, _)| {
-        !model.reached_from(slo.violation.metrics(), |_| true).is_disjoint(&read)
-    });
-    related.find_map(|(_, status)| status.detail.clone())
+/// What violates an SLO that bears on these dials: by reading one of their variables, or else by
+/// measuring some of what the optimisation model reads.
+pub(super) fn violation(model: &MetricModel, reading: &Reading, dials: &[&Dial]) -> Option<String> {
+    let inputs = model.reached_from(model.inputs.values().copied().collect(), |_| true);
+    let is_related = |slo: &Slo| {
+        let read = model.reached_from(slo.violation.metrics(), |_| true);
+        match model.is_decided(&slo.violation) {
+            true => {
+                dials.iter().any(|it| model.find(&it.variable).is_some_and(|id| read.contains(&id)))
+            }
+            false => !read.is_disjoint(&inputs),
+        }
+    };
+    let violated =
+        model.slos.iter().zip(&reading.slos).filter(|(_, it)| it.state == SloState::Violated);
+    violated.filter(|(slo, _)| is_related(slo)).find_map(|(_, status)| status.detail.clone())
 }
 
 /// Such as "queue 840, was 480", for the values that differ from `others`; or else all of them.
-pub(super) fn contrast(values: &MetricValues, word: &str, others: &MetricValues) -> String {
+pub(super) fn contrast(
+    values: &MetricValues,
+    word: &str,
+    others: &MetricValues,
+    higher_first: bool,
+) -> String {
     let other =
         |name, value: &f64| others.get(name).filter(|other| figure(**other) != figure(*value));
     let has_changes = values.iter().any(|(name, value)| other(name, value).is_some());
-    let parts = values.iter().filter_map(|(name, value)| match other(name, value) {
+    let ordered = values
+        .iter()
+        .sorted_by_key(|(name, value)| (Some(*value) > others.get(name)) != higher_first);
+    let parts = ordered.filter_map(|(name, value)| match other(name, value) {
         Some(other) => Some(format!("{name} {}, {word} {}", figure(*value), figure(*other))),
         None => (!has_changes).then(|| format!("{name} {}", figure(*value))),
     });

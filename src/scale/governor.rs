@@ -1,18 +1,19 @@
 //! Paces one application: it grows at once, shrinks late, and restarts its pods seldom.
 //!
-//! Each reading, and its forecast, is a wish for a size. Each component gets the largest that was
-//! wished for within the stabilisation window. Until there have been sound values for a whole
-//! window, what runs counts as such a wish too, so neither a restart nor a gap scales anything down.
+//! Until there have been sound values for a whole stabilisation window, what runs is the least that
+//! it gets. So neither a restart nor a gap scales anything down.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::capacity::{Gauge, is_short};
+use super::capacity::Gauge;
 use super::decision::{contrast, violation};
+use super::restarts::Restarts;
+use super::wishes::{Wish, Wishes};
 use crate::ampl::MetricValues;
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, Moment, digest};
@@ -21,11 +22,12 @@ use crate::plan::{Advice, Demand, Dial, Sizes};
 use crate::render::{Application, Dimension};
 use crate::repo::ScalingSettings;
 
-const BETWEEN_RESTARTS: Duration = Duration::from_hours(1);
 const USUAL_STARTUP: Duration = Duration::from_mins(1);
 /// Pods that take longer are stuck, and say nothing about the next ones.
 const LONGEST_STARTUP: Duration = Duration::from_mins(15);
 const STARTUPS_KEPT: usize = 5;
+/// A gap or a doubt of up to this share of the window does not start it again.
+const HICCUP: f64 = 0.2;
 
 /// Solves the model for a demand. The error is a mistake that the values lead to, if any.
 pub type Adviser<'a> = dyn FnMut(&Demand) -> Result<Advice, Option<Diagnostic>> + 'a;
@@ -45,35 +47,18 @@ pub struct Circumstances<'a> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Governor {
-    /// When each workload's pods were last restarted for a new size.
-    restarted: BTreeMap<String, Moment>,
-    /// Of the model that was last applied.
-    applied_model: Option<String>,
-    applied_values: MetricValues,
+    restarts: Restarts,
     startups: VecDeque<Duration>,
-    /// What was measured when the size of the last demand was wished for.
-    #[serde(skip)]
-    basis: MetricValues,
+    /// What the size that runs was chosen for.
+    applied_values: MetricValues,
     #[serde(skip)]
     growing_since: Option<Moment>,
     #[serde(skip)]
     sound_since: Option<Moment>,
-    /// The oldest first.
     #[serde(skip)]
-    wishes: Vec<Wish>,
-    /// The model and the restraints that the wishes were made under.
+    unsound_since: Option<Moment>,
     #[serde(skip)]
-    terms: (String, Sizes, Sizes),
-}
-
-#[derive(Clone, Debug)]
-struct Wish {
-    values: MetricValues,
-    /// The same, unless those are a forecast.
-    measured: MetricValues,
-    advice: Advice,
-    /// When it was last the present one. `None` while it is.
-    until: Option<Moment>,
+    wishes: Wishes,
 }
 
 impl Governor {
@@ -84,94 +69,83 @@ impl Governor {
         reading: Reading,
         advise: &mut Adviser,
     ) -> (Demand, Advice) {
+        let (model, window) = (model_digest(at.application), at.settings.stabilisation);
         let running: Sizes =
             at.dials.iter().filter_map(|it| Some((it.variable.clone(), it.live?))).collect();
         let with_given = |values: &MetricValues| {
             at.given.clone().into_iter().chain(values.clone()).collect::<MetricValues>()
         };
-        let mut demand = Demand { values: with_given(&reading.present), ..self.restraints(at) };
-        let candidates = [Some(&reading.present), reading.expected.as_ref()]
-            .into_iter()
-            .flatten()
-            .map(with_given)
-            .collect();
+        let mut demand =
+            Demand { values: with_given(&reading.present), ..self.restarts.restraints(at, &model) };
+        self.wishes.close(at.now);
         let outcome = match reading.gaps.is_empty() {
-            true => self.wish(at, &demand, candidates, advise),
+            true => self.wishes.renew(
+                model.clone(),
+                &demand,
+                reading.expected.as_ref().map(with_given),
+                advise,
+            ),
             false => Err(None),
         };
+        self.wishes.forget_older(at.now, window);
+        let is_trusted = self.is_trusted(at, outcome.is_ok() && reading.doubt.is_none());
+        (demand.measured, demand.reading) = (demand.values.clone(), reading);
         if let Err(mistake) = outcome {
-            (self.wishes, self.sound_since) = (Vec::new(), None);
-            // Values that leave no size at all go to the planner, which says why.
-            if mistake.is_some() || !reading.gaps.is_empty() {
-                demand.toward =
-                    Some(running.clone()).filter(|it| !it.is_empty() || mistake.is_some());
-            }
-            if mistake.is_some() {
-                demand.values.clear();
-            }
-            let cause = contrast(&reading.present, "was", &self.applied_values);
+            self.wishes.close(at.now);
+            demand.cause = contrast(&demand.measured, "was", &self.applied_values, true);
             return (
-                Demand { reading, cause, unusable: mistake, ..demand },
+                held(demand, mistake, &running),
                 Advice { sizes: running, is_overloaded: false },
             );
         }
 
-        let since = self.sound_since.filter(|_| reading.doubt.is_none());
-        let is_settling = since.is_none_or(|since| at.now.since(since) < at.settings.stabilisation);
-        self.sound_since = since.or(reading.doubt.is_none().then_some(at.now));
-        if self.is_remedy(at, &reading, &running) {
-            self.wishes.retain(|wish| wish.until.is_none());
-        }
-        let sizes = self.largest(at.dials, &running, is_settling);
-        let granted = self.wishes.iter().rfind(|wish| wish.advice.sizes == sizes);
-        self.basis = granted.map_or(&demand.values, |wish| &wish.measured).clone();
-        let is_overloaded = granted.is_some_and(|wish| wish.advice.is_overloaded);
-        let grows = is_short(at.dials, &running, &sizes);
-        let violation = at
-            .application
-            .metrics
-            .as_ref()
-            .filter(|_| grows)
-            .and_then(|model| violation(model, &reading));
-        demand.cause = violation.unwrap_or_else(|| match granted {
-            Some(Wish { values, measured, .. }) if values != measured => {
-                contrast(measured, "expected", values)
+        self.release_for_slos(at, &demand.reading, &running);
+        let mut sizes = self.wishes.largest(at.dials, &running, !is_trusted);
+        let wish = self.wishes.for_exactly(&sizes);
+        let is_rounded = self.restarts.round(at.dials, &model, &mut sizes);
+        demand.measured = wish.map_or(demand.measured, |wish| wish.measured.clone());
+        demand.cause = self.cause(at, &demand, wish, [&running, &sizes]);
+        demand.delay = match (wish.is_some_and(|wish| wish.until.is_none()), &demand.reading.doubt)
+        {
+            (true, _) => is_rounded
+                .then(|| "a small change of CPU or memory is not worth a restart".to_owned()),
+            (false, Some(doubt)) => {
+                Some(format!("it does not shrink while a value may be too low: {doubt}"))
             }
-            _ => contrast(&self.basis, "was", &self.applied_values),
-        });
-        demand.delay =
-            granted.is_none_or(|wish| wish.until.is_some()).then(|| match &reading.doubt {
-                Some(doubt) => format!("it does not shrink while a value may be too low: {doubt}"),
-                None => format!(
-                    "it shrinks once less has been enough for {}",
-                    humantime::format_duration(at.settings.stabilisation)
-                ),
-            });
-        match granted {
-            Some(wish) => demand.values = wish.values.clone(),
-            None => (demand.values, demand.toward) = (MetricValues::new(), Some(sizes.clone())),
-        }
-        (Demand { reading, ..demand }, Advice { sizes, is_overloaded })
+            (false, None) => Some(format!(
+                "it shrinks once less has been enough for {}",
+                humantime::format_duration(window)
+            )),
+        };
+        let granted = wish.filter(|_| !is_rounded);
+        demand.values = granted.map(|wish| wish.values.clone()).unwrap_or_default();
+        demand.toward = granted.is_none().then(|| sizes.clone());
+        (demand, Advice { sizes, is_overloaded: granted.is_some_and(|it| it.advice.is_overloaded) })
     }
 
-    /// Is told what each pass has changed, and of the `application` if its model's answer now runs.
+    /// Is told what each pass has changed. `is_whole` if that is all that was planned.
     pub fn note_applied(
         &mut self,
         now: Moment,
-        application: Option<&Application>,
+        application: &Application,
+        demand: &Demand,
         resized: &[(Dial, f64)],
+        is_whole: bool,
     ) {
-        self.applied_model = application.map(model_digest).or(self.applied_model.take());
-        self.restarted.retain(|_, time| now.since(*time) < BETWEEN_RESTARTS);
-        for (dial, value) in resized {
-            if dial.dimension != Dimension::Replicas {
-                self.restarted.insert(dial.address.1.to_string(), now);
-            } else if Some(*value) > dial.live {
-                self.growing_since = Some(now);
-            }
+        self.restarts.note(
+            now,
+            model_digest(application),
+            is_whole && demand.toward.is_none(),
+            resized,
+        );
+        if resized
+            .iter()
+            .any(|(it, value)| it.dimension == Dimension::Replicas && Some(*value) > it.live)
+        {
+            self.growing_since = Some(now);
         }
         if !resized.is_empty() || self.applied_values.is_empty() {
-            self.applied_values = self.basis.clone();
+            self.applied_values = demand.measured.clone();
         }
     }
 
@@ -182,14 +156,14 @@ impl Governor {
         self.startups.drain(..self.startups.len().saturating_sub(STARTUPS_KEPT));
     }
 
+    /// What the model makes of the present values, if it can use them.
+    pub fn present_wish(&self) -> Option<&Advice> {
+        self.wishes.present().map(|wish| &wish.advice)
+    }
+
     /// From now until pods are ready that the next sample asks for.
     pub fn lead(&self, settings: &ScalingSettings) -> Duration {
         self.startup(settings) + settings.sample_interval
-    }
-
-    /// What the model makes of the present values, if it can use them.
-    pub fn present_wish(&self) -> Option<&Advice> {
-        self.wishes.last().map(|wish| &wish.advice)
     }
 
     pub fn startup(&self, settings: &ScalingSettings) -> Duration {
@@ -197,111 +171,85 @@ impl Governor {
         settings.startup.or(measured).unwrap_or(USUAL_STARTUP)
     }
 
-    fn restraints(&self, at: &Circumstances) -> Demand {
-        let mut demand = Demand::default();
-        // A commit that changes the model is no metric, and need not wait.
-        let is_edited =
-            self.applied_model.as_ref().is_some_and(|it| *it != model_digest(at.application));
-        for dial in at.dials.iter().filter(|dial| dial.dimension != Dimension::Replicas) {
-            let is_empty = |count: &Dial| {
-                count.address == dial.address
-                    && count.dimension == Dimension::Replicas
-                    && count.live == Some(0.0)
-            };
-            let Some(live) = dial.live else { continue };
-            let last = self.restarted.get(&dial.address.1.to_string());
-            let must_wait = at.rolling.contains(&dial.address)
-                || last.is_some_and(|time| at.now.since(*time) < BETWEEN_RESTARTS);
-            if must_wait && !is_edited && !at.dials.iter().any(is_empty) {
-                demand.fixed.insert(dial.variable.clone(), live);
-            } else if dial.moves_memory_limit && !at.settings.lower_memory_limits {
-                demand.at_least.insert(dial.variable.clone(), live);
-            }
+    /// Whether the values are sound, and have been for a whole window.
+    fn is_trusted(&mut self, at: &Circumstances, is_sound: bool) -> bool {
+        let window = at.settings.stabilisation;
+        if !is_sound {
+            self.unsound_since.get_or_insert(at.now);
+            return false;
         }
-        demand
+        if self
+            .unsound_since
+            .take()
+            .is_some_and(|since| at.now.since(since) > window.mul_f64(HICCUP))
+        {
+            self.sound_since = None;
+        }
+        at.now.since(*self.sound_since.get_or_insert(at.now)) >= window
     }
 
-    /// The first candidate is the present values. An error is about those.
-    fn wish(
-        &mut self,
+    /// A component need not wait to shrink where that alone would end a violation.
+    fn release_for_slos(&mut self, at: &Circumstances, reading: &Reading, running: &Sizes) {
+        let is_violated = reading.slos.iter().any(|slo| slo.state == SloState::Violated);
+        let wish = self.wishes.present().filter(|_| is_violated).cloned();
+        let Some((model, wish)) = at.application.metrics.as_ref().zip(wish) else { return };
+        for gauge in
+            Gauge::all(at.dials).iter().filter(|it| it.compare(&wish.advice.sizes, running).is_lt())
+        {
+            let mut smaller = running.clone();
+            gauge.copy(&wish.advice.sizes, &mut smaller);
+            let engines = [running.clone(), smaller]
+                .map(|sizes| Engine::instant(Arc::clone(model), &wish.values, [], sizes));
+            let mut turns = model
+                .constraining_slos()
+                .map(|slo| engines.each_ref().map(|it| it.judge(slo).state));
+            if turns.contains(&[SloState::Violated, SloState::Met]) {
+                self.wishes.release(gauge.component);
+            }
+        }
+    }
+
+    fn cause(
+        &self,
         at: &Circumstances,
-        restraints: &Demand,
-        candidates: Vec<MetricValues>,
-        advise: &mut Adviser,
-    ) -> Result<(), Option<Diagnostic>> {
-        let mut advise = |values: &MetricValues| {
-            advise(&Demand { values: values.clone(), ..restraints.clone() })
-        };
-        let terms =
-            (model_digest(at.application), restraints.fixed.clone(), restraints.at_least.clone());
-        if std::mem::replace(&mut self.terms, terms) != self.terms {
-            self.wishes
-                .retain_mut(|wish| advise(&wish.values).map(|advice| wish.advice = advice).is_ok());
-        }
-        self.wishes.iter_mut().for_each(|wish| _ = wish.until.get_or_insert(at.now));
-        let measured = candidates.first().cloned().unwrap_or_default();
-        // The present values go last, so that they are the ones on record when a forecast adds nothing.
-        for (index, values) in candidates.into_iter().enumerate().rev() {
-            let known = self
-                .wishes
-                .iter()
-                .find(|wish| wish.values == values)
-                .map(|wish| wish.advice.clone());
-            match known.map_or_else(|| advise(&values), Ok) {
-                Ok(advice) => {
-                    self.wishes.retain(|wish| wish.advice.sizes != advice.sizes);
-                    self.wishes.push(Wish {
-                        values,
-                        measured: measured.clone(),
-                        advice,
-                        until: None,
-                    });
+        demand: &Demand,
+        wish: Option<&Wish>,
+        [running, sizes]: [&Sizes; 2],
+    ) -> String {
+        let growing =
+            Gauge::all(at.dials).into_iter().filter(|it| it.compare(sizes, running).is_gt());
+        let growing = growing.flat_map(|gauge| gauge.dials).collect_vec();
+        let model = at.application.metrics.as_ref().filter(|_| !growing.is_empty());
+        model.and_then(|model| violation(model, &demand.reading, &growing)).unwrap_or_else(|| {
+            match wish {
+                Some(Wish { values, measured, .. }) if values != measured => {
+                    contrast(measured, "expected", values, false)
                 }
-                Err(mistake) if index == 0 => return Err(mistake),
-                Err(_) => {}
+                _ => contrast(&demand.measured, "was", &self.applied_values, !growing.is_empty()),
             }
-        }
-        self.wishes.retain(|wish| {
-            wish.until.is_none_or(|until| at.now.since(until) < at.settings.stabilisation)
-        });
-        Ok(())
-    }
-
-    fn largest(&self, dials: &[Dial], running: &Sizes, is_settling: bool) -> Sizes {
-        let mut sizes = self.present_wish().map(|advice| advice.sizes.clone()).unwrap_or_default();
-        let mut kept = sizes.clone();
-        kept.extend(running.clone());
-        for gauge in Gauge::all(dials) {
-            let wished = self
-                .wishes
-                .iter()
-                .map(|wish| &wish.advice.sizes)
-                .chain(is_settling.then_some(&kept));
-            // Between sizes that are as large, what runs stays.
-            let order = |a: &&Sizes, b: &&Sizes| {
-                gauge.compare(a, b).then(gauge.is_same(a, running).cmp(&gauge.is_same(b, running)))
-            };
-            wished.max_by(order).into_iter().for_each(|largest| gauge.copy(largest, &mut sizes));
-            let present = self.wishes.iter().filter(|wish| wish.until.is_none());
-            present.for_each(|wish| gauge.raise_memory(&wish.advice.sizes, &mut sizes));
-        }
-        sizes
-    }
-
-    /// Whether the size that runs violates an SLO that the present wish meets.
-    fn is_remedy(&self, at: &Circumstances, reading: &Reading, running: &Sizes) -> bool {
-        let Some((model, wish)) = at.application.metrics.as_ref().zip(self.wishes.last()) else {
-            return false;
-        };
-        if reading.slos.iter().all(|slo| slo.state != SloState::Violated) {
-            return false;
-        }
-        let [before, after] = [running, &wish.advice.sizes]
-            .map(|sizes| Engine::instant(Arc::clone(model), &wish.values, [], sizes.clone()));
-        model.constraining_slos().any(|slo| {
-            (before.judge(slo).state, after.judge(slo).state) == (SloState::Violated, SloState::Met)
         })
     }
+}
+
+/// Values that leave no size at all, through no mistake, go to the planner, which says why.
+fn held(mut demand: Demand, mistake: Option<Diagnostic>, running: &Sizes) -> Demand {
+    if mistake.is_some() {
+        (demand.values, demand.toward) = (MetricValues::new(), Some(running.clone()));
+    } else if !demand.reading.gaps.is_empty() && !running.is_empty() {
+        demand.toward = Some(running.clone());
+    }
+    Demand { unusable: mistake.map(without_figures), ..demand }
+}
+
+/// Each change of a message is committed, and so a moving value must not be in it.
+fn without_figures(mistake: Diagnostic) -> Diagnostic {
+    let is_figure = |word: &str| word.trim_matches([',', '`', '(', ')']).parse::<f64>().is_ok();
+    let words = mistake.message.split(' ').map(|word| match is_figure(word) {
+        true if word.ends_with(',') => "…,",
+        true => "…",
+        false => word,
+    });
+    Diagnostic { message: words.collect_vec().join(" "), ..mistake }
 }
 
 fn model_digest(application: &Application) -> String {

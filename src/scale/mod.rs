@@ -6,7 +6,9 @@
 mod capacity;
 mod decision;
 mod governor;
+mod restarts;
 mod standstill;
+mod wishes;
 
 pub use capacity::is_short;
 pub use decision::describe_change;

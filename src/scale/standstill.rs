@@ -81,27 +81,25 @@ impl Standstill {
             let samples = self.samples.get(&application.name).into_iter().flatten().cloned();
             Engine::instant(Arc::clone(model), values, samples, running.collect()).reading()
         };
-        let recorded = self.recorded.get(&application.name).cloned().unwrap_or_default();
-        let mut values = recorded.values.clone();
-        values.extend(read(&self.given).present);
-        values.extend(self.given.clone());
-        let reading = read(&values);
-        values.extend(reading.present.clone());
+        let mut demand = self.recorded.get(&application.name).cloned().unwrap_or_default();
+        let mut values: MetricValues =
+            demand.measured.clone().into_iter().chain(demand.values.clone()).collect();
+        let fresh = read(&self.given).present;
         // What was recorded of the pacing holds for the recorded values alone.
-        let is_as_recorded = model.inputs.keys().all(|name| {
-            values.get(name) == recorded.values.get(name)
-                || model[model.inputs[name]].source.is_constant()
-        });
-        let paced = if is_as_recorded { recorded } else { Demand::default() };
-        let mut demand = Demand {
-            reading,
-            fixed: paced.fixed,
-            at_least: paced.at_least,
-            toward: paced.toward,
-            ..values.into()
-        };
+        if fresh.iter().any(|(name, value)| values.get(name) != Some(value)) {
+            demand = Demand::default();
+        }
+        values.extend(fresh.into_iter().chain(self.given.clone()));
+        let mut reading = read(&values);
+        values.extend(reading.present.clone());
         // Without any source, the lack of a value needs no explaining.
-        demand.reading.gaps.retain(|_, gap| !gap.is_unasked() && demand.toward.is_none());
-        Some(demand)
+        reading.gaps.retain(|_, gap| !gap.is_unasked());
+        let Demand { values, cause, .. } = values.into();
+        Some(Demand {
+            values: if demand.toward.is_some() { demand.values } else { values },
+            cause,
+            reading,
+            ..demand
+        })
     }
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use tokio::sync::{Notify, watch};
@@ -22,6 +22,8 @@ use crate::render::Application;
 const TICK: Duration = Duration::from_secs(1);
 /// Samples that arrive within this time make one step.
 const GATHERING: Duration = Duration::from_millis(50);
+/// How long a pod that was removed may still be heard from.
+const DEPARTURE: Duration = Duration::from_mins(15);
 
 /// A watch with its tasks, which end when they are dropped.
 type Fed = (Arc<Watch>, JoinSet<()>);
@@ -39,6 +41,8 @@ pub struct Hub {
 pub struct Watch {
     monitor: Mutex<Monitor>,
     site: Mutex<Arc<Site>>,
+    /// Pods that have left the site, and when.
+    departed: Mutex<BTreeMap<String, Instant>>,
     door: Mutex<Door>,
     /// Differs for any other model, or pace of sampling.
     identity: String,
@@ -87,7 +91,7 @@ impl Hub {
                         entry
                     }
                 };
-                *lock(&entry.0.site) = site;
+                entry.0.relocate(site);
                 watches.insert(name.clone(), entry);
             }
         }
@@ -141,6 +145,7 @@ impl Hub {
         let watch = Arc::new(Watch {
             monitor: Mutex::new(monitor),
             site: Mutex::new(site),
+            departed: Mutex::default(),
             door: Mutex::default(),
             identity,
             has_input: Notify::new(),
@@ -193,6 +198,16 @@ impl Watch {
             .map_err(|gap| Refusal::TooLarge(gap.to_string()))?;
         self.has_input.notify_one();
         Ok(())
+    }
+
+    fn relocate(&self, site: Arc<Site>) {
+        let (before, now) =
+            (std::mem::replace(&mut *lock(&self.site), Arc::clone(&site)), Instant::now());
+        let mut departed = lock(&self.departed);
+        departed.extend(before.of(&[]).pods().map(|pod| (pod.to_owned(), now)));
+        departed.retain(|pod, since| !site.of(&[]).has_pod(pod) && now - *since < DEPARTURE);
+        self.monitor().engine.departed = departed.keys().cloned().collect();
+        self.has_input.notify_one();
     }
 
     fn model(&self) -> Arc<MetricModel> {

@@ -29,6 +29,7 @@ fn check_reports_every_mistake_with_its_line() {
             "{name: kind, sensor: promethues up}",
             "{name: kind, type: constant, initial: 1}",
             "{name: bare}",
+            "{name: idle, formula: load * 1, window: sliding 5 min}",
             "{name: 'x_{{ID}}', sensor: own}",
         ],
         &[

@@ -390,5 +390,21 @@ fn a_pushed_value_goes_stale() {
     engine.advance(at(120));
     assert_eq!(engine.value(raw), Ok(7.0));
     engine.advance(at(121));
-    assert_eq!(engine.value(raw).unwrap_err().reason, "nothing was pushed for 2m");
+    assert_eq!(
+        engine.value(raw).unwrap_err().reason,
+        "nothing was pushed in the last 2m by a pod that is still there"
+    );
+}
+
+#[test]
+fn a_pod_that_was_removed_counts_no_longer_though_it_still_pushes() {
+    let ranked = "{name: ranked, formula: add(raw), window: {size: 1 min, processing: {type: rank, criteria: instance}}}";
+    let mut engine = engine(&[RAW, "{name: total, formula: add(raw)}", ranked]);
+    push(&mut engine, 0, [(0, 150.0), (1, 150.0)]);
+    engine.departed.insert("1".to_owned());
+    push(&mut engine, 10, [(0, 300.0), (1, 20.0)]);
+    assert_eq!(
+        ["total", "ranked"].map(|name| engine.value(engine.model.find(name).unwrap())),
+        [Ok(300.0), Ok(300.0)]
+    );
 }

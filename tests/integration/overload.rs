@@ -15,10 +15,15 @@ fn replicas(repo: &Repo, values: &[&str]) -> (f64, bool) {
 
 #[test]
 fn an_slo_that_reads_a_variable_constrains_the_plan() {
-    let metrics =
-        [LOAD, "{name: each, formula: mean(load) / api.replicas}", "{name: lag, sensor: own}"];
+    let metrics = [
+        LOAD,
+        "{name: each, formula: mean(load) / api.replicas}",
+        "{name: lag, sensor: own}",
+        "{name: smooth, formula: mean(each), window: sliding 1 min}",
+    ];
     for (constraint, least) in [
         ("each > 80", 5.0),
+        ("smooth > 80", 5.0),
         ("each >= 80", 6.0),
         ("load - 50 * api.replicas > 0", 8.0),
         ("NOT each < 40", 11.0),
@@ -41,7 +46,7 @@ fn an_slo_that_reads_a_variable_constrains_the_plan() {
     repo.stowage(&["plan"]).ok().says("no value for `mean(load)`");
     repo.stowage(&["explain", "api", "--metric", "load=400"])
         .ok()
-        .says("less would break `busy` (line 11)");
+        .says("less would break `busy` (line 12)");
 }
 
 #[test]

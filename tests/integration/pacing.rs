@@ -163,7 +163,7 @@ fn pods_restart_for_a_new_size_at_most_hourly_and_the_count_makes_up_for_it() {
             "01:10:00 api cpu 2 to 6: load 600, was 200"
         ]
     );
-    assert!(report["problems"].to_string().contains("changed too recently"));
+    assert!(report["problems"].to_string().contains("at most hourly"));
 }
 
 #[test]
@@ -228,4 +228,57 @@ fn load_that_cannot_be_foreseen_is_planned_for_as_it_is() {
     let report =
         replay(&repo, "load", (0..240).map(|minute: i32| 500 + 200 * (minute % 10 - 5).abs()));
     assert!(!decisions(&report).iter().any(|line| line.contains("expected")), "{report}");
+}
+
+#[test]
+fn growth_for_an_slo_does_not_let_another_component_shrink() {
+    let model = format!("{KEEP_UP} param jobs; var batch.replicas integer >= jobs, <= 9;");
+    let repo = calm(&model, &[LOAD, "{name: jobs, sensor: prometheus jobs}"], &[BUSY]);
+    repo.write("app.yaml", app("shop", &[API, &API.replace("api", "batch")]));
+    let report = replay(&repo, "load,jobs", held(&[(10, "250,9"), (1, "450,1"), (10, "450,9")]));
+    assert_eq!(decisions(&report), ["00:10:00 api 3 to 5: load / api.replicas 150, over 100"]);
+}
+
+#[test]
+fn noise_restarts_no_pod_twice_and_leaves_the_restart_for_a_surge() {
+    let repo =
+        calm("param load; var api.cpu >= 0.1, <= 4; c: 1000 * api.cpu >= load;", &[LOAD], &[]);
+    let noise = (0..300).map(|minute| 500 + minute * 7 % 5);
+    let report = replay(&repo, "load", noise.chain([2000; 10]));
+    assert_eq!(
+        decisions(&report),
+        [
+            "00:01:00 api cpu 500m to 575m: load 502, was 500",
+            "05:00:00 api cpu 575m to 2: load 2000, was 502"
+        ]
+    );
+}
+
+#[test]
+fn a_silent_pod_delays_shrinking_and_a_hiccup_does_not() {
+    let repo = calm(
+        KEEP_UP,
+        &["{name: raw, sensor: prometheus raw}", "{name: load, formula: add(raw)}"],
+        &[],
+    );
+    let header = r#""raw{pod=""a""}","raw{pod=""b""}""#;
+    assert_eq!(
+        decisions(&replay(&repo, header, held(&[(10, "300,600"), (9, "300,"), (5, "300,600")]))),
+        [""; 0]
+    );
+    let removed = replay(&repo, header, held(&[(10, "300,600"), (14, "300,")]));
+    assert_eq!(decisions(&removed), ["00:15:30 api 9 to 3: load 300, was 900"]);
+    let flaky = (0..40).map(|minute| {
+        if minute % 4 == 3 {
+            ","
+        } else if minute < 10 {
+            "300,600"
+        } else {
+            "50,50"
+        }
+    });
+    assert_eq!(
+        decisions(&replay(&repo, header, flaky)),
+        ["00:15:00 api 9 to 1: load 100, was 900"]
+    );
 }

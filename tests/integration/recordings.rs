@@ -35,6 +35,7 @@ fn files_as_spreadsheets_and_grafana_write_them_give_the_same_result() {
         "Load of the shop;;\n;;\nZeit;load;Notiz\n13.03.2026 14:00;250,5;\n\n13.03.2026 14:01;1.200;hoch\n13.03.2026 14:02;1.850,0;\n;;",
         "Date,Time,load\n3/13/26,2:02:00 PM,\"1,850\"\n3/13/26,2:01:00 PM,\"1,200\"\n3/13/26,2:00:00 PM,250.5",
         "load\ttimestamp\n250.5\t46094.5833333333\n1 200\t46094.5840277778\n1.85E+03\t46094.5847222222",
+        "t,load\n202603131400,250.5\n202603131401,1200\n202603131402,1850",
         "Series;Time;Value\nload;13-Mar-2026 14:00;250.5\nload;13-Mar-2026 14:01;1200\nother;13-Mar-2026 14:01;x\nload;13-Mar-2026 14:02;1850",
         "Time,\"http_load{pod=\"\"a\"\"}\",\"{__name__=\"\"http_load\"\", pod=\"\"b\"\"}\"\n1773410400,250.5,undefined\n1773410460,600,600\n1773410520,1000,850",
     ] {
@@ -61,6 +62,7 @@ fn what_could_be_read_two_ways_is_refused_with_its_line_and_the_way_out() {
             "load.csv:4:2: `1.200` in `load` could have a decimal mark or a thousands separator",
             &["--decimal", "comma"],
         ),
+        ("time,load\n0,\"250,125\"", "could have a decimal mark", &["--decimal", "comma"]),
         ("time,lod\n0,1", "load.csv:1:1: no metric goes by `lod`", &["--column", "load=lod"]),
         ("time,load\n0,900 ms\n60,1.2 s", "load.csv:3:2: `1.2 s` in `load` has another unit", &[]),
         ("time,load\n0,1\n60,1,5", "load.csv:3:3: this row has more cells than the header", &[]),
@@ -89,4 +91,23 @@ fn a_chart_overwrites_only_a_chart_and_names_in_it_stay_text() {
     );
     replay(&repo, CLEAN, &[]).ok();
     assert!(repo.read("replay.svg").contains("&lt;b&gt;&amp; of shop"));
+}
+
+#[test]
+fn times_without_a_date_keep_their_unit_and_their_order() {
+    let repo = shop();
+    for times in [
+        "time 0 600 1200",
+        "Time(ms) 0 600000 1200000",
+        "time(min) 0 10 20",
+        "time 23:50 0:00 0:10",
+    ] {
+        let file: String = times
+            .split(' ')
+            .zip(["load", "100", "200", "300"])
+            .map(|(time, load)| format!("{time},{load}\n"))
+            .collect();
+        let report = replay(&repo, file, &["-o", "json"]).ok().json();
+        assert_eq!([&report["seconds"], &report["changes"]], [1800, 2], "{times}");
+    }
 }

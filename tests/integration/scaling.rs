@@ -34,6 +34,22 @@ struct Loop {
     scenario: Scenario,
 }
 
+/// It passes each second, so that whatever a pass would commit is committed.
+fn reconcile(scenario: &Scenario, prometheus: &Prometheus, listen: &str) -> Background {
+    let flags = [
+        "run",
+        "--repo",
+        ".",
+        "--interval",
+        "1s",
+        "--prometheus",
+        &prometheus.url,
+        "--listen",
+        listen,
+    ];
+    Background::start(scenario, &mut scenario.named(&flags))
+}
+
 impl Loop {
     fn start(model: &str, metrics: &[&str], slos: &[&str], first: &str) -> Self {
         let (scenario, exporter, listen) =
@@ -43,7 +59,7 @@ impl Loop {
         scenario.write("stowage.toml", BRISK);
         scenario.commit();
         let prometheus = Prometheus::start(&scenario, exporter.address, free_address());
-        let reconciler = scenario.start(&["--prometheus", &prometheus.url, "--listen", &listen]);
+        let reconciler = reconcile(&scenario, &prometheus, &listen);
         scenario.wait_until_healthy();
         Self { reconciler, prometheus, exporter, listen, scenario }
     }
@@ -51,8 +67,7 @@ impl Loop {
     fn restart(&mut self, signal: Signal, meanwhile: impl FnOnce(&Self)) {
         self.reconciler.stop(signal);
         meanwhile(self);
-        self.reconciler =
-            self.scenario.start(&["--prometheus", &self.prometheus.url, "--listen", &self.listen]);
+        self.reconciler = reconcile(&self.scenario, &self.prometheus, &self.listen);
     }
 
     fn figure(&self, series: &str) -> Option<f64> {
@@ -147,8 +162,12 @@ fn the_samples_queue_scales_its_detector_and_a_stopped_prometheus_changes_nothin
 
 #[test]
 fn p37_no_series_holds_twenty_replicas_and_moving_values_make_no_commit() {
-    let running =
-        Loop::start(KEEP_UP, &[LOAD], &["{name: busy, constraint: load > 1000}"], "load 1950");
+    let running = Loop::start(
+        &KEEP_UP.replace("param load", "param load <= 5000"),
+        &[LOAD],
+        &["{name: busy, constraint: load > 1000}"],
+        "load 1950",
+    );
     let scenario = &running.scenario;
     assert_eq!(replicas(scenario, "api"), 20);
     let commits = || history(scenario).matches("Status at").count();
@@ -156,10 +175,15 @@ fn p37_no_series_holds_twenty_replicas_and_moving_values_make_no_commit() {
     [1910.0, 1990.5, 1901.0, 1960.0, 1930.0, 1970.0]
         .into_iter()
         .for_each(|load| running.set_load(load));
-    // A pass that has nothing to do with the metrics reads their new values all the same.
-    scenario.kubectl(&["annotate", "deployment/api", "note=1"]).ok();
-    [1920.0, 1980.0].into_iter().for_each(|load| running.set_load(load));
     assert_eq!(commits(), before, "{}", history(scenario));
+
+    running.set_load(6000.0);
+    eventually("status says why", || {
+        scenario.status().to_string().contains("values cannot be used")
+    });
+    let before = commits();
+    [6001.0, 6002.0, 6003.0].into_iter().for_each(|load| running.set_load(load));
+    assert_eq!(commits(), before, "nor do values that the model refuses");
 
     running.exporter.set("other 1");
     eventually("status says why", || {
@@ -223,7 +247,52 @@ fn cpu_waits_for_a_rollout_and_then_for_an_hour_even_across_a_crash_but_not_for_
     eventually("it would grow again", || is_overloaded(&running));
     assert_eq!(cpu(&running), "200m");
 
+    running.scenario.edit("size.ampl", "param", "# A comment\nparam");
+    running.scenario.commit();
+    running.scenario.wait_until_healthy();
+    assert_eq!(cpu(&running), "200m");
+
     running.scenario.edit("size.ampl", "1000", "500");
     running.scenario.commit();
     eventually("the commit is applied", || cpu(&running) == "600m");
+}
+
+#[test]
+fn an_edit_lifts_the_hourly_limit_for_one_restart_even_while_the_count_waits() {
+    let model = format!("{KEEP_UP} param heap; var api.memory >= heap, <= 900;");
+    let mut running = Loop::start(
+        &model,
+        &[LOAD, "{name: heap, sensor: prometheus heap}"],
+        &[],
+        "load 500\nheap 100",
+    );
+    let memory = |running: &Loop| {
+        running.scenario.get("deployment/api")["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"]["memory"].take()
+    };
+    running.restart(Signal::TERM, |running| {
+        running.scenario.edit("stowage.toml", "4s", "1h");
+        running.scenario.edit("size.ampl", "<= 900", "<= 1000");
+        running.scenario.commit();
+        running.exporter.set("load 100\nheap 200");
+    });
+    eventually("it has grown", || memory(&running) == "200Mi");
+    for heap in [400.0, 500.0, 600.0] {
+        running.exporter.set(&format!("load 100\nheap {heap}"));
+        eventually("it is read", || running.value("heap") == Some(heap));
+    }
+    assert_eq!((memory(&running), replicas(&running.scenario, "api")), (json!("200Mi"), json!(5)));
+}
+
+#[test]
+fn a_sensor_that_comes_and_goes_gets_few_commits() {
+    let running =
+        Loop::start(KEEP_UP, &[LOAD], &["{name: busy, constraint: load > 1000}"], "load 100");
+    let commits = || history(&running.scenario).matches("Status at").count();
+    let before = commits();
+    for _ in 0..6 {
+        running.exporter.set("load NaN");
+        eventually("it has gone", || running.value("load").is_none());
+        running.set_load(100.0);
+    }
+    assert!((1..=6).contains(&(commits() - before)), "{}", history(&running.scenario));
 }

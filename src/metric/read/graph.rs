@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::diagnostic::Diagnostic;
 use crate::fleet::digest;
-use crate::metric::{MetricId, MetricModel, Source};
+use crate::metric::{Grouping, MetricId, MetricModel, Source};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Visit {
@@ -68,8 +68,11 @@ pub fn finish(model: &mut MetricModel, problems: &mut Vec<Diagnostic>) {
                 model.is_decided(expression),
                 format!("{} {grouping:?}", model.describe(expression)),
             ),
-            Source::Aggregate { statistic, window, grouping, .. } => {
-                (false, format!("{statistic:?} {window:?} {grouping:?}"))
+            Source::Aggregate { of, statistic, window, grouping } => {
+                // Of one number that a plan sets for good, these are that number.
+                let is_one = model[*of].source.grouping() == Grouping::GLOBAL
+                    && !statistic.needs_whole_window();
+                (model[*of].is_decided && is_one, format!("{statistic:?} {window:?} {grouping:?}"))
             }
             Source::Sensor(sensor) => (false, format!("{sensor:?} {:?}", metric.components)),
             other => (false, format!("{other:?}")),

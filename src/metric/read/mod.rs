@@ -364,7 +364,18 @@ impl<'a> Builder<'a> {
                 let source =
                     Linker { builder: self, functions, owner, name, position, window, grouping }
                         .source(&syntax);
-                source.map_or_else(|problem| self.report.add(text, problem), Some)
+                let source = source.map_or_else(|problem| self.report.add(text, problem), Some)?;
+                let is_own_aggregate = |id: &MetricId| self.model[*id].position == *position;
+                let is_idle = matches!(source, Source::Formula(..))
+                    && !source.reads().iter().any(is_own_aggregate);
+                if let Some(window) = node.get("window").filter(|_| is_idle) {
+                    self.report.warn(
+                        window,
+                        "this window has no effect, as the formula has no aggregate",
+                        "write `mean(…)`, or remove it",
+                    );
+                }
+                Some(source)
             }
         }
     }

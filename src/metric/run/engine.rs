@@ -23,6 +23,8 @@ const ENTRIES_PER_WINDOW: [usize; 2] = [16, 1_024];
 
 pub struct Engine {
     pub model: Arc<MetricModel>,
+    /// Pods that have been removed, so that their silence is no flaw.
+    pub departed: BTreeSet<String>,
     pub(super) streams: Vec<Stream>,
     /// Those that have a value which no sensor changes.
     given: BTreeSet<MetricId>,
@@ -45,6 +47,7 @@ impl Engine {
         let mut engine = Self {
             model,
             streams,
+            departed: BTreeSet::new(),
             given: BTreeSet::new(),
             variables,
             is_started: false,
@@ -139,7 +142,7 @@ impl Engine {
             let reads = if stream.is_fed { Vec::new() } else { metric.source.reads() };
             let mut news = match reads.iter().find_map(|id| self.streams[id.0].gap.clone()) {
                 Some(gap) => Some(Err(gap)),
-                None if stream.is_fed => stream.take_input(metric, now),
+                None if stream.is_fed => stream.take_input(metric, now, &self.departed),
                 None => self.compute(metric, &mut stream, now, most_entries),
             };
             if matches!(&news, Some(Ok(news)) if series + news.live.len() > MOST_SERIES_IN_ALL) {
@@ -159,8 +162,15 @@ impl Engine {
             );
             let is_filling = aggregate(metric, most_entries)
                 .is_some_and(|it| !stream.is_fed && stream.windows.is_filling(it, now));
-            let own =
-                stream.flaw.as_deref().or(is_filling.then_some("its window is still filling"));
+            let is_missing = stream
+                .roll
+                .misses_any(now, &self.departed)
+                .then_some("an instance has fallen silent");
+            let own = stream
+                .flaw
+                .as_deref()
+                .or(is_filling.then_some("its window is still filling"))
+                .or(is_missing);
             let inherited = || reads.iter().find_map(|id| self.streams[id.0].doubt.clone());
             stream.doubt = own.map(|reason| Gap::of(metric, reason)).or_else(inherited);
             series += stream.series.len();
@@ -208,7 +218,7 @@ impl Engine {
             !self.is_started || reads.iter().any(|id| self.streams[id.0].has_changed)
         };
         match &metric.source {
-            Source::Sensor(_) => stream.take_input(metric, now),
+            Source::Sensor(_) => stream.take_input(metric, now, &self.departed),
             Source::Nothing(reason) => Some(Err(Gap::of(metric, *reason))),
             Source::Constant(value) => is_due(&[]).then(|| Ok(single(*value))),
             Source::Variable(name, initial) => match self.variables.get(name).copied().or(*initial)
@@ -255,6 +265,7 @@ impl Engine {
                 {
                     return Some(Err(Gap::of(metric, "one sample does not fill its window")));
                 }
+                stream.windows.keep_newest_of(aggregate.window, input.series.keys());
                 let mut values = stream.windows.advance(aggregate, now, &input.fresh);
                 if self.is_instant && aggregate.window.is_batch {
                     values.extend(stream.windows.close_early(*statistic));

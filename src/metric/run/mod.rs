@@ -5,6 +5,7 @@ mod forecast;
 mod formula;
 mod gate;
 mod monitor;
+mod roll;
 mod slo;
 mod stream;
 mod track;

@@ -5,9 +5,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::gate::Gate;
+use super::roll::Roll;
 use super::window::Windows;
 use crate::fleet::{MetricName, Moment};
-use crate::metric::{Labels, Metric, Output, Source};
+use crate::metric::{INSTANCE, Labels, Metric, Output, Source};
 
 /// Of one metric.
 pub const MOST_SERIES: usize = 20_000;
@@ -61,6 +62,7 @@ pub struct Stream {
     pushed: Vec<(Labels, f64)>,
     last_pushed: BTreeMap<Labels, Moment>,
     gate: Gate,
+    pub roll: Roll,
 }
 
 impl Gap {
@@ -111,7 +113,12 @@ impl Stream {
     }
 
     /// What came from outside since the last step, if anything did or has expired.
-    pub fn take_input(&mut self, metric: &Metric, now: Moment) -> Option<Result<Yield, Gap>> {
+    pub fn take_input(
+        &mut self,
+        metric: &Metric,
+        now: Moment,
+        departed: &BTreeSet<String>,
+    ) -> Option<Result<Yield, Gap>> {
         if let Some(delivered) = self.delivered.take() {
             return Some(delivered.map_err(|reason| Gap::of(metric, reason)).map(
                 |Batch { samples, flaw }| Yield {
@@ -123,9 +130,16 @@ impl Stream {
         }
         let patience = PUSH_PATIENCE.max(3 * metric.sampling_period().unwrap_or_default());
         let known = self.last_pushed.len();
-        self.last_pushed.retain(|_, time| now.since(*time) <= patience);
+        // The load of a pod that was removed is in the others' values by now.
+        let is_there =
+            |labels: &Labels| labels.get(INSTANCE).is_none_or(|it| !departed.contains(it));
+        self.last_pushed.retain(|labels, time| now.since(*time) <= patience && is_there(labels));
+        self.pushed.retain(|(labels, _)| is_there(labels));
         if self.last_pushed.is_empty() && known > 0 {
-            let reason = format!("nothing was pushed for {}", humantime::format_duration(patience));
+            let reason = format!(
+                "nothing was pushed in the last {} by a pod that is still there",
+                humantime::format_duration(patience)
+            );
             return Some(Err(Gap::of(metric, reason)));
         }
         (!self.pushed.is_empty() || self.last_pushed.len() < known).then(|| {
@@ -146,7 +160,8 @@ impl Stream {
             self.series.values_mut().for_each(|(_, is_fresh)| *is_fresh = false);
         }
         self.has_changed = news.is_some();
-        let mut values = match news.map(|news| news.and_then(|news| self.admit(metric, news))) {
+        let mut values = match news.map(|news| news.and_then(|news| self.admit(metric, now, news)))
+        {
             Some(Ok(values)) => values,
             Some(Err(gap)) => {
                 self.has_changed = self.gap.as_ref() != Some(&gap);
@@ -174,6 +189,7 @@ impl Stream {
     fn admit(
         &mut self,
         metric: &Metric,
+        now: Moment,
         Yield { values, mut live, mut flaw }: Yield,
     ) -> Result<Vec<(Labels, f64)>, Gap> {
         let admitted = values.into_iter().filter_map(|(labels, value)| {
@@ -195,6 +211,9 @@ impl Stream {
                 metric,
                 flaw.unwrap_or_else(|| "there is no such series".to_owned()),
             ));
+        }
+        if self.is_fed || matches!(metric.source, Source::Sensor(_)) {
+            self.roll.call(now, self.series.keys(), &live);
         }
         self.series.retain(|labels, _| live.contains(labels));
         self.gate.retain(|labels| live.contains(labels));

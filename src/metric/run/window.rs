@@ -114,6 +114,17 @@ impl Windows {
         results
     }
 
+    /// The newest value of a series that has gone, as with its pod, no longer counts.
+    pub fn keep_newest_of<'a>(
+        &mut self,
+        window: &Window,
+        series: impl Iterator<Item = &'a Labels>,
+    ) {
+        let Some(key) = &window.newest_per else { return };
+        let live: BTreeSet<Labels> = series.map(|labels| labels.group(key)).collect();
+        self.groups.values_mut().for_each(|it| it.newest.retain(|key, _| live.contains(key)));
+    }
+
     /// What each batch holds so far.
     pub fn close_early(&mut self, statistic: Statistic) -> Vec<(Labels, f64)> {
         let groups = self.groups.iter_mut();

@@ -99,6 +99,12 @@ impl Task<'_> {
 }
 
 impl Dial {
+    /// Up to the next value that Kubernetes can be told.
+    pub fn rounded(&self, value: f64) -> f64 {
+        let value = if self.scale == 1.0 { value } else { value.ceil() };
+        self.dimension.rounded(value, self.scale)
+    }
+
     /// The variable's value as Kubernetes is told it.
     pub fn show(&self, value: f64) -> String {
         self.dimension.quantity(value * self.scale).to_string()

@@ -57,7 +57,12 @@ impl Dimension {
         Some(bound.get(resource)).filter(|it| *it != Quantity::ZERO).map(|it| self.amount(it))
     }
 
-    pub(super) fn amount(self, quantity: Quantity) -> f64 {
+    /// A variable's value as it will run, where 1 of it is `scale` of this dimension's unit.
+    pub(super) fn rounded(self, value: f64, scale: f64) -> f64 {
+        self.amount(self.quantity(value * scale)) / scale
+    }
+
+    fn amount(self, quantity: Quantity) -> f64 {
         if self == Self::Memory { quantity.mebibytes() } else { quantity.units() }
     }
 

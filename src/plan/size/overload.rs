@@ -90,7 +90,7 @@ impl Task<'_> {
         let hint = match self.demand.fixed.is_empty() {
             true => "raise a bound or the budget, or add nodes",
             false => {
-                "raise a bound or the budget, or add nodes; CPU and memory were changed too recently to change again"
+                "metrics change CPU and memory at most hourly, and not during a rollout; let the model set the count too"
             }
         };
         let message = format!(

@@ -68,6 +68,9 @@ fn rows(
     for (id, metric) in model.metrics().filter(|(id, _)| needed.contains(id)) {
         let value = match &metric.source {
             Source::Formula(expression, _) if metric.is_decided => translator.linear(expression)?,
+            Source::Aggregate { of, .. } if metric.is_decided => {
+                translator.linear(&Expression::Metric(*of))?
+            }
             _ => values.get(&metric.name).copied().unwrap_or(f64::NAN).into(),
         };
         translator.known.entry(id).or_insert(value);

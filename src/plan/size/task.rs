@@ -62,8 +62,7 @@ impl Setting<'_> {
 
     /// The variable's value as it will run.
     fn rounded(&self, values: &[f64]) -> f64 {
-        let dimension = self.binding.dimension;
-        dimension.amount(dimension.quantity(values[self.variable.0] * self.scale)) / self.scale
+        self.binding.dimension.rounded(values[self.variable.0], self.scale)
     }
 
     fn weight(&self) -> f64 {
