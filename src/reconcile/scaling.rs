@@ -169,8 +169,7 @@ impl Scaling {
                     &resized,
                     is_whole,
                 );
-                has_restarted |=
-                    resized.iter().any(|(dial, _)| dial.dimension != Dimension::Replicas);
+                has_restarted |= resized.iter().any(|(dial, _)| dial.restarts_pods);
             }
             let line = describe_change(resized.iter(), &demand.cause).zip(resized.first());
             resizes.extend(

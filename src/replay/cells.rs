@@ -7,8 +7,23 @@ use regex::Regex;
 use super::table::Cell;
 use crate::diagnostic::Diagnostic;
 
-const BLANKS: [&str; 11] =
-    ["", "-", "–", "—", "na", "n/a", "#n/a", "nan", "null", "undefined", "no data"];
+const BLANKS: [&str; 15] = [
+    "",
+    "-",
+    "–",
+    "—",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "null",
+    "undefined",
+    "no data",
+    "inf",
+    "+inf",
+    "infinity",
+    "∞",
+];
 /// Grafana's short forms of large numbers.
 const MULTIPLES: [(&str, f64); 5] =
     [("K", 1e3), ("k", 1e3), ("Mil", 1e6), ("M", 1e6), ("Bil", 1e9)];

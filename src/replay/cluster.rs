@@ -75,7 +75,7 @@ impl Readiness {
             |dial: &&Dial| self.coming.get(&dial.variable).is_some_and(|it| !it.is_empty());
         dials
             .iter()
-            .filter(|it| it.dimension != Dimension::Replicas)
+            .filter(|it| it.restarts_pods)
             .filter(is_coming)
             .map(|it| it.address.clone())
             .collect()

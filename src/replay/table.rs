@@ -64,6 +64,8 @@ impl Table {
             problem.hint("start with a line such as `time,queue_length`")
         })?;
         let header = rows.drain(..=header).next_back().unwrap_or_default();
+        // A row of units may come before the values.
+        rows.drain(..usize::from(rows.first().is_some_and(|row| !has_time(row))));
         // Files that were joined repeat their header.
         rows.retain(|row| !row.iter().map(|it| &it.text).eq(header.iter().map(|it| &it.text)));
         if let Some(extra) = rows
@@ -193,20 +195,20 @@ fn rows(file: &TextFile, delimiter: u8) -> impl Iterator<Item = Row> {
     })
 }
 
-/// The last row of words above the first row of data.
+/// A row of words just above the data. One that names the time may have a row of units between.
 fn find_header(rows: &[Row]) -> Option<usize> {
-    let filled = |row: &Row| row.iter().filter(|cell| !cell.text.is_empty()).count();
     let is_words =
-        |row: &Row| filled(row) >= 2 && !row.iter().any(|cell| dates::is_time(&cell.text));
+        |row: &Row| row.iter().filter(|it| !it.text.is_empty()).count() >= 2 && !has_time(row);
     let is_named =
         |row: &Row| row.iter().any(|cell| TIME_HEADERS.contains(&bare(&cell.text).as_str()));
-    let has_data = |index: &usize| {
-        rows.get(index + 1)
-            .is_some_and(|row| row.len() >= 2 && row.iter().any(|cell| dates::is_time(&cell.text)))
-    };
-    let candidates =
-        || (0..rows.len().min(PREAMBLE)).filter(|index| is_words(&rows[*index])).filter(has_data);
-    candidates().find(|index| is_named(&rows[*index])).or_else(|| candidates().next())
+    let is_data = |index: usize| rows.get(index).is_some_and(|row| row.len() >= 2 && has_time(row));
+    let candidates = || (0..rows.len().min(PREAMBLE)).filter(|index| is_words(&rows[*index]));
+    let named = |below: usize| candidates().find(|at| is_named(&rows[*at]) && is_data(at + below));
+    named(1).or(named(2)).or_else(|| candidates().find(|at| is_data(at + 1)))
+}
+
+fn has_time(row: &Row) -> bool {
+    row.iter().any(|cell| dates::is_time(&cell.text))
 }
 
 fn time_column(header: &Row, rows: &[Row]) -> Option<usize> {

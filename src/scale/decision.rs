@@ -17,7 +17,9 @@ pub fn describe_change<'a>(
 ) -> Option<String> {
     let mut workloads =
         resized.sorted_by_key(|(dial, _)| (&dial.address, dial.dimension)).collect_vec();
-    workloads.retain(|(dial, _)| dial.live.is_some());
+    workloads.retain(|(dial, _)| {
+        dial.live.is_some() && (dial.restarts_pods || dial.dimension == Dimension::Replicas)
+    });
     let of_workload = |changes: &[&(Dial, f64)]| {
         let mut parts = changes.iter().map(|(dial, new)| {
             let what = match dial.dimension {

@@ -105,6 +105,9 @@ impl Governor {
         let is_rounded = self.restarts.round(at.dials, &model, &mut sizes);
         demand.measured = wish.map_or(demand.measured, |wish| wish.measured.clone());
         demand.cause = self.cause(at, &demand, wish, [&running, &sizes]);
+        if self.restarts.is_edited(&model) {
+            demand.cause.insert_str(0, "the model was changed; ");
+        }
         demand.delay = match (wish.is_some_and(|wish| wish.until.is_none()), &demand.reading.doubt)
         {
             (true, _) => is_rounded

@@ -61,7 +61,7 @@ impl Restarts {
     /// `is_final` if the model's own answer now runs.
     pub fn note(&mut self, now: Moment, model: String, is_final: bool, resized: &[(Dial, f64)]) {
         self.last.retain(|_, time| now.since(*time) < BETWEEN_RESTARTS);
-        let restarted = || resized.iter().filter(|(dial, _)| dial.dimension != Dimension::Replicas);
+        let restarted = || resized.iter().filter(|(dial, _)| dial.restarts_pods);
         self.last.extend(restarted().map(|(dial, _)| (dial.address.1.to_string(), now)));
         if is_final || restarted().next().is_some() || self.settled_model.is_none() {
             self.settled_model = Some(model);
@@ -69,17 +69,12 @@ impl Restarts {
     }
 
     /// A commit that changes the model is no metric, and may restart pods once without waiting.
-    fn is_edited(&self, model: &str) -> bool {
+    pub fn is_edited(&self, model: &str) -> bool {
         self.settled_model.as_ref().is_some_and(|settled| settled != model)
     }
 }
 
 /// The dials that would restart a pod, with their values.
 fn of_pods(dials: &[Dial]) -> impl Iterator<Item = (&Dial, f64)> {
-    let has_pods = |dial: &&Dial| {
-        let mut counts = dials.iter().filter(|it| it.dimension == Dimension::Replicas);
-        !counts.any(|count| count.address == dial.address && count.live == Some(0.0))
-    };
-    let sizes = dials.iter().filter(|dial| dial.dimension != Dimension::Replicas);
-    sizes.filter(has_pods).filter_map(|dial| Some((dial, dial.live?)))
+    dials.iter().filter(|dial| dial.restarts_pods).filter_map(|dial| Some((dial, dial.live?)))
 }

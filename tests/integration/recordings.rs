@@ -35,7 +35,7 @@ fn files_as_spreadsheets_and_grafana_write_them_give_the_same_result() {
         "Load of the shop;;\n;;\nZeit;load;Notiz\n13.03.2026 14:00;250,5;\n\n13.03.2026 14:01;1.200;hoch\n13.03.2026 14:02;1.850,0;\n;;",
         "Date,Time,load\n3/13/26,2:02:00 PM,\"1,850\"\n3/13/26,2:01:00 PM,\"1,200\"\n3/13/26,2:00:00 PM,250.5",
         "load\ttimestamp\n250.5\t46094.5833333333\n1 200\t46094.5840277778\n1.85E+03\t46094.5847222222",
-        "t,load\n202603131400,250.5\n202603131401,1200\n202603131402,1850",
+        "t,load\n(UTC),(req/s)\n202603131400,250.5\n202603131401,1200\n202603131402,1850",
         "Series;Time;Value\nload;13-Mar-2026 14:00;250.5\nload;13-Mar-2026 14:01;1200\nother;13-Mar-2026 14:01;x\nload;13-Mar-2026 14:02;1850",
         "Time,\"http_load{pod=\"\"a\"\"}\",\"{__name__=\"\"http_load\"\", pod=\"\"b\"\"}\"\n1773410400,250.5,undefined\n1773410460,600,600\n1773410520,1000,850",
     ] {

@@ -255,6 +255,9 @@ fn cpu_waits_for_a_rollout_and_then_for_an_hour_even_across_a_crash_but_not_for_
     running.scenario.edit("size.ampl", "1000", "500");
     running.scenario.commit();
     eventually("the commit is applied", || cpu(&running) == "600m");
+    eventually("it says why", || {
+        history(&running.scenario).contains("api cpu 200m to 600m: the model was changed; ")
+    });
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::task::{Setting, Task};
 use super::{as_written, autoscaled_workloads};
 use crate::diagnostic::Diagnostic;
-use crate::fleet::{Address, ComponentName, MEMORY, Quantity};
+use crate::fleet::{Address, ComponentName, MEMORY, Quantity, Replicas};
 use crate::plan::place::Plans;
 use crate::plan::{Demand, Demands, PlanInput, Sizes};
 use crate::render::{Application, Dimension};
@@ -20,6 +20,8 @@ pub struct Dial {
     pub scale: f64,
     /// The variable's value in what runs.
     pub live: Option<f64>,
+    /// Whether turning it would replace pods that run.
+    pub restarts_pods: bool,
     /// Whether turning it down would lower a memory limit.
     pub moves_memory_limit: bool,
 }
@@ -93,6 +95,8 @@ impl Task<'_> {
             is_limit: binding.is_limit,
             scale: *scale,
             live: *live,
+            restarts_pods: binding.dimension != Dimension::Replicas
+                && self.input.running(address).is_some_and(|it| it.replicas != Replicas::Count(0)),
             moves_memory_limit: moves_memory_limit && binding.dimension == Dimension::Memory,
         }
     }
