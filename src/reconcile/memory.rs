@@ -75,3 +75,17 @@ impl Memory {
         self.saved.set(Instant::now());
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn format_1_opens_whole() {
+        let stored = include_str!("../../tests/fixtures/history-1.json");
+        let remembered: Remembered = serde_json::from_str(stored).unwrap();
+        assert_eq!(json!(remembered), serde_json::from_str::<Value>(stored).unwrap());
+    }
+}

@@ -6,6 +6,7 @@ mod cluster;
 mod columns;
 mod dates;
 mod simulation;
+mod subject;
 mod table;
 
 use std::collections::BTreeSet;

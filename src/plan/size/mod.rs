@@ -8,6 +8,7 @@ mod advice;
 mod dimension;
 mod fitting;
 mod fleet;
+mod hold;
 mod joint;
 mod overload;
 mod reasons;

@@ -6,8 +6,8 @@ use super::fleet::Nodes;
 use super::overload::Slack;
 use super::slo;
 use crate::ampl::{Instance, MetricValues, UNKNOWN, without_noise};
-use crate::diagnostic::{Diagnostic, has_errors, quoted_list};
-use crate::fleet::{Address, AppName, MetricName, Object};
+use crate::diagnostic::has_errors;
+use crate::fleet::{Address, AppName, Object};
 use crate::plan::{ApplicationPlan, Demand, PlanInput, Refusal};
 use crate::render::{Application, Binding, Component, Dimension, Sizing, Target, Unit};
 use crate::solver::{Effort, Goal, Linear, Row, Solution, Status, Variable, VariableId};
@@ -19,7 +19,7 @@ const MOST_GIBIBYTES: f64 = 512.0;
 pub struct Task<'a> {
     pub input: &'a PlanInput<'a>,
     pub name: &'a AppName,
-    application: &'a Application,
+    pub application: &'a Application,
     pub sizing: &'a Sizing,
     pub demand: &'a Demand,
     pub nodes: Nodes<'a>,
@@ -65,7 +65,7 @@ impl Setting<'_> {
         self.binding.dimension.rounded(values[self.variable.0], self.scale)
     }
 
-    fn weight(&self) -> f64 {
+    pub fn weight(&self) -> f64 {
         self.binding.dimension.weight() * self.scale
     }
 }
@@ -186,79 +186,6 @@ impl<'a> Task<'a> {
         }
     }
 
-    /// Where a size that is held should be.
-    fn aim(&self, setting: &Setting) -> Option<f64> {
-        let toward =
-            self.demand.toward.as_ref().filter(|_| !self.input.keeping_size.contains(self.name));
-        toward.and_then(|sizes| sizes.get(&setting.binding.variable).copied()).or(setting.live)
-    }
-
-    fn distance_from_aim(&mut self) -> Linear {
-        let mut total = Linear::default();
-        for setting in self.settings.clone() {
-            let Some(aim) = self.aim(&setting) else { continue };
-            let gap = Linear::from(self.instance.problem.add(Variable::AMOUNT));
-            for sign in [1.0, -1.0] {
-                self.instance.problem.require(Row::at_least(
-                    gap.clone().plus(sign, &setting.variable.into()),
-                    sign * aim,
-                ));
-            }
-            // Under a budget, what must grow goes before what only waits to shrink.
-            total.add(setting.weight() * if Some(aim) > setting.live { 100.0 } else { 1.0 }, &gap);
-        }
-        total
-    }
-
-    /// One warning for each cause.
-    fn missing_metrics(&self, sizing: &Sizing) -> Vec<Diagnostic> {
-        const HELD: &str = "running workloads keep their size and new ones get the least allowed";
-        let Demand { reading, toward, unusable, .. } = self.demand;
-        let mut by_cause: BTreeMap<Option<String>, Vec<&MetricName>> = BTreeMap::new();
-        for name in &self.instance.missing {
-            let cause = reading
-                .gaps
-                .get(name)
-                .map(|gap| if gap.metric == *name { gap.reason.clone() } else { gap.to_string() });
-            // A size that waits has values, which it sets aside.
-            if cause.is_some()
-                || toward.is_none()
-                || !reading.present.contains_key(name) && !reading.present.is_empty()
-            {
-                by_cause.entry(cause).or_default().push(name);
-            }
-        }
-        let warning = |(cause, names): (Option<String>, Vec<&MetricName>)| {
-            let (first, cause) =
-                (names[0].as_str(), cause.map_or(String::new(), |cause| format!(": {cause}")));
-            let declared = sizing.model.metrics().find(|it| it.name == first).map(|it| it.position);
-            let defined = || {
-                self.application
-                    .metrics
-                    .as_ref()
-                    .and_then(|model| Some(&model[model.find(first)?].position))
-            };
-            let hint = if toward.is_some() {
-                HELD.to_owned()
-            } else {
-                format!("{HELD}; pass `--metric {first}=VALUE`")
-            };
-            let warning =
-                Diagnostic::warning(format!("no value for {}{cause}", quoted_list(&names)))
-                    .hint(hint);
-            Diagnostic { position: declared.or_else(defined).cloned(), ..warning }
-        };
-        let unusable = unusable.iter().map(|mistake| Diagnostic {
-            position: mistake.position.clone(),
-            ..Diagnostic::warning(format!(
-                "the metrics' values cannot be used: {}",
-                mistake.message
-            ))
-            .hint(HELD)
-        });
-        by_cause.into_iter().map(warning).chain(unusable).collect()
-    }
-
     /// The last of all goals.
     pub fn smallest(&self) -> Goal {
         Goal::least(self.settings.iter().map(|it| (it.variable, it.weight())).collect::<Linear>())
@@ -266,14 +193,6 @@ impl<'a> Task<'a> {
 
     pub fn speaks_of_nodes(&self) -> bool {
         !self.instance.placed.is_empty()
-    }
-
-    /// Without metric values, nothing that runs is resized to fit.
-    fn may_adapt(&self) -> bool {
-        let grows = |setting: &Setting| self.aim(setting) > setting.live;
-        !self.holds
-            || self.settings.iter().any(grows)
-            || self.settings.iter().all(|setting| setting.live.is_none())
     }
 
     pub fn reads_metrics(&self) -> bool {
