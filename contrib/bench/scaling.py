@@ -1,6 +1,7 @@
+#!/usr/bin/env python3
 """Time in violation and cost of `stowage replay`, beside the HorizontalPodAutoscaler's algorithm.
 
-    python3 contrib/bench/scaling.py STOWAGE [--seeds 101 102 103] [--startup 120]
+    contrib/bench/scaling.py STOWAGE [--seeds 101 102 103] [--startup 120]
 
 All traces are synthetic. Both sides see the same load every 15 seconds, and both are scored here,
 from the replica counts that they chose.
@@ -17,6 +18,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -67,7 +69,11 @@ def bursty(rng: random.Random) -> Trace:
     """Three days of steady load, with about one burst an hour that comes without warning."""
     levels = [rng.uniform(600, 1600)] * (3 * DAY)
     for _ in range(72):
-        start, length, height = rng.randrange(len(levels)), rng.randint(8, 80), rng.uniform(200, 2000)
+        start, length, height = (
+            rng.randrange(len(levels)),
+            rng.randint(8, 80),
+            rng.uniform(200, 2000),
+        )
         for step in range(start, min(start + length, len(levels))):
             levels[step] += height
     return with_noise(levels, rng)
@@ -101,7 +107,7 @@ def score(trace: Trace, counts: list[int], startup: int) -> Score:
     for step, (load, count) in enumerate(zip(trace, counts, strict=True)):
         pods.scale(step, count)
         violated += load > CAPACITY * pods.ready(step)
-    changes = sum(before != after for before, after in zip(counts, counts[1:], strict=False))
+    changes = sum(before != after for before, after in pairwise(counts))
     return Score(sum(counts) * STEP / 3600, violated * STEP / 60, changes)
 
 
@@ -153,7 +159,9 @@ def stowage(program: str, trace: Trace, headroom: float, startup: int, settings:
         rows = (f"{START + STEP * step},{load}\n" for step, load in enumerate(trace))
         (folder / "load.csv").write_text("time,load\n" + "".join(rows))
         flags = ["--metrics", "load.csv", "--startup", f"{STEP * startup}s", "-o", "json"]
-        run = subprocess.run([program, "replay", *flags], cwd=folder, capture_output=True, check=True)
+        run = subprocess.run(
+            [program, "replay", *flags], cwd=folder, capture_output=True, check=True
+        )
     report = json.loads(run.stdout)
     counts = [math.ceil(trace[0] / (CAPACITY * headroom))]
     for decision in report["applications"][0]["decisions"]:
@@ -176,11 +184,16 @@ def compare(kind: Callable[[random.Random], Trace], args: argparse.Namespace) ->
     program = str(Path(args.stowage).resolve())
     with ThreadPoolExecutor(2) as pool:
         runs = {
-            headroom: [pool.submit(stowage, program, trace, headroom, startup, args.settings) for trace in traces]
+            headroom: [
+                pool.submit(stowage, program, trace, headroom, startup, args.settings)
+                for trace in traces
+            ]
             for headroom in HEADROOMS
         }
     theirs = {
-        target: per_day([score(it, list(autoscaler(it, target, startup)), startup) for it in traces], traces[0])
+        target: per_day(
+            [score(it, list(autoscaler(it, target, startup)), startup) for it in traces], traces[0]
+        )
         for target in ALL_TARGETS
     }
 
@@ -210,7 +223,9 @@ def main() -> None:
     parser.add_argument("--loads", nargs="+", choices=kinds, default=list(kinds))
     parser.add_argument("--settings", default="", help="lines for [scaling] in stowage.toml")
     args = parser.parse_args()
-    print("| Load | Scaler | Pod-hours | Minutes in violation | Changes | Beside the HPA at that cost |")
+    print(
+        "| Load | Scaler | Pod-hours | Minutes in violation | Changes | Beside the HPA at that cost |"
+    )
     print("|---|---|---|---|---|---|")
     for name in args.loads:
         compare(kinds[name], args)

@@ -1,6 +1,7 @@
+#!/usr/bin/env python3
 """What sampling many series costs the reconciler, beside the Prometheus that it asks.
 
-    python3 contrib/bench/series.py STOWAGE [--series 10000] [--seconds 420]
+    contrib/bench/series.py STOWAGE [--series 10000] [--seconds 420]
 
 Needs `prometheus`, `git` and the sandbox's programs on PATH, as contrib/paths.sh arranges.
 """
@@ -90,7 +91,9 @@ def peak_megabytes(process: subprocess.Popen[bytes]) -> float:
 
 def measure(program: str, series: int, seconds: int, work: Path, stack: ExitStack) -> None:
     def start(*command: str) -> subprocess.Popen[bytes]:
-        process = subprocess.Popen(command, cwd=work, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            command, cwd=work, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
         stack.enter_context(process)
         stack.callback(process.terminate)
         return process
@@ -105,7 +108,10 @@ def measure(program: str, series: int, seconds: int, work: Path, stack: ExitStac
     for command in (["init", "-qb", "main"], ["add", "."], [*author, "commit", "-qm", "Add shop"]):
         subprocess.run(["git", *command], cwd=repo, check=True)
 
-    job = {"job_name": "devices", "static_configs": [{"targets": [f"127.0.0.1:{serve_series(series)}"]}]}
+    job = {
+        "job_name": "devices",
+        "static_configs": [{"targets": [f"127.0.0.1:{serve_series(series)}"]}],
+    }
     settings = {"global": {"scrape_interval": "10s"}, "scrape_configs": [job]}
     (work / "prometheus.yml").write_text(json.dumps(settings))
     server, listen = f"127.0.0.1:{free_port()}", free_port()
@@ -113,7 +119,11 @@ def measure(program: str, series: int, seconds: int, work: Path, stack: ExitStac
     sandbox = start(program, "sandbox", "--snapshot", "repo/snapshot/local.json")
     assert sandbox.stdout
     kubeconfig = sandbox.stdout.readline().decode().strip()
-    flags = [f"--kubeconfig={kubeconfig}", f"--prometheus=http://{server}", f"--listen=127.0.0.1:{listen}"]
+    flags = [
+        f"--kubeconfig={kubeconfig}",
+        f"--prometheus=http://{server}",
+        f"--listen=127.0.0.1:{listen}",
+    ]
     processes = {"Stowage": start(program, "run", "--repo=repo", *flags), "Prometheus": prometheus}
 
     wait_until(lambda: windows_held(listen) == series)

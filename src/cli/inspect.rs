@@ -31,9 +31,22 @@ pub async fn check(args: &Check, output: &Output) -> Result<Success> {
         entry["application"] = json!(application);
         entry
     });
-    output.result(&json!({"valid": errors == 0, "applications": applications, "objects": objects, "slos": listed.collect::<Value>(), "problems": problems}), || {
-        let found = [(applications, "application"), (objects, "object"), (errors, "error"), (problems.len() - errors, "warning")];
-        let [applications, objects, errors, warnings] = found.map(|(number, noun)| count(number, noun));
+    let report = json!({
+        "valid": errors == 0,
+        "applications": applications,
+        "objects": objects,
+        "slos": listed.collect::<Value>(),
+        "problems": problems,
+    });
+    output.result(&report, || {
+        let found = [
+            (applications, "application"),
+            (objects, "object"),
+            (errors, "error"),
+            (problems.len() - errors, "warning"),
+        ];
+        let [applications, objects, errors, warnings] =
+            found.map(|(number, noun)| count(number, noun));
         let slos = slos.iter().map(|(application, slo)| text::slo(application, slo, "")).collect();
         text::paragraphs([slos, format!("{applications} with {objects}: {errors}, {warnings}\n")])
     })?;
