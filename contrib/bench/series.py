@@ -84,9 +84,9 @@ def cpu_seconds(process: subprocess.Popen[bytes]) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
-def peak_megabytes(process: subprocess.Popen[bytes]) -> float:
+def megabytes(process: subprocess.Popen[bytes], field: str) -> float:
     status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) * 1024 / 1e6
+    return int(re.findall(rf"{field}:\s+(\d+)", status)[0]) * 1024 / 1e6
 
 
 def measure(program: str, series: int, seconds: int, work: Path, stack: ExitStack) -> None:
@@ -133,7 +133,8 @@ def measure(program: str, series: int, seconds: int, work: Path, stack: ExitStac
         raise SystemExit("the reconciler has lost series")
     for name, process in processes.items():
         share = (cpu_seconds(process) - before[name]) / seconds
-        print(f"| {name} | {share:.2%} | {peak_megabytes(process):.1f} MB |")
+        peak, files = megabytes(process, "VmHWM"), megabytes(process, "RssFile")
+        print(f"| {name} | {series} | {share:.2%} | {peak:.0f} MB | {peak - files:.0f} MB |")
 
 
 def main() -> None:
@@ -142,7 +143,8 @@ def main() -> None:
     parser.add_argument("--series", type=int, default=10_000)
     parser.add_argument("--seconds", type=int, default=420, help="over 300, to fill the windows")
     args = parser.parse_args()
-    print("| Process | Of one core | Peak memory |\n|---|---|---|")
+    print("| Process | Series | Of one core | Peak resident | Without mapped files |")
+    print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as work, ExitStack() as stack:
         measure(str(args.stowage.resolve()), args.series, args.seconds, Path(work), stack)
 
