@@ -8,11 +8,13 @@ pub mod sandbox;
 pub mod web;
 
 // Loop
+pub mod preview;
 pub mod reconcile;
 pub mod replay;
 
 // Edges
 pub mod cluster;
+pub mod forge;
 pub mod git;
 pub mod sensor;
 pub mod steer;

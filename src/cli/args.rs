@@ -7,12 +7,14 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use url::Url;
 
-use crate::ampl::MetricValues;
-use crate::cluster::{Cluster, Connection};
+use super::flags::{ClusterFlags, ForgeFlags, GitFlags, MetricFlags};
+use super::values::{
+    any_duration, assignment, column, existing_path, https_url, inner_path, listen_address,
+    positive_duration, two_names,
+};
 use crate::fleet::{InstanceName, MetricName};
-use crate::git::Credentials;
+use crate::forge::PullNumber;
 use crate::replay::{DateOrder, Decimal};
-use crate::sensor::{Servers, Sources};
 
 /// A GitOps reconciler that also decides how large workloads are and where they run
 #[derive(Parser)]
@@ -20,7 +22,7 @@ use crate::sensor::{Servers, Sources};
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
-    /// The form of the result
+    /// The form of the result; html is for plan and preview, and markdown for preview
     #[arg(short, long, global = true, default_value = "text", help_heading = "Output")]
     pub output: Format,
     /// The form of log lines
@@ -41,6 +43,8 @@ pub struct Cli {
 pub enum Format {
     Text,
     Json,
+    Markdown,
+    Html,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -65,6 +69,8 @@ pub enum Command {
     Snapshot(Snapshot),
     /// Show what a pass would change in the cluster
     Diff(Diff),
+    /// Show what merging a branch or a pull request would do; needs no cluster
+    Preview(Box<Preview>),
     /// Solve a model by itself
     Solve(Solve),
     /// Run the planner over recorded metrics, and say what that would have cost
@@ -79,6 +85,21 @@ pub enum Command {
     Sandbox(Sandbox),
     #[command(name = crate::tools::nickel::SUBCOMMAND, hide = true)]
     EvaluatePolicy,
+    #[command(name = crate::preview::PREVIEWING, hide = true)]
+    WorkOutPreview,
+    #[command(name = crate::preview::EXPLAINING, hide = true)]
+    WorkOutExplanation,
+}
+
+impl Command {
+    pub fn prints(&self, format: Format) -> bool {
+        matches!(
+            (self, format),
+            (_, Format::Text | Format::Json)
+                | (Self::Preview(_), _)
+                | (Self::Plan(_), Format::Html)
+        )
+    }
 }
 
 #[derive(Args)]
@@ -165,6 +186,42 @@ pub struct Diff {
 }
 
 #[derive(Args)]
+#[command(mut_arg("forge", |forge| forge.requires("pull")))]
+pub struct Preview {
+    /// A local path, or an HTTPS or SSH URL
+    #[arg(default_value = ".")]
+    pub repo: String,
+    /// The branch to merge into
+    #[arg(long, default_value = "main", value_name = "REF")]
+    pub base: String,
+    /// The branch or commit to merge [default: the one that is checked out]
+    #[arg(long, value_name = "REF")]
+    pub head: Option<String>,
+    /// Take both from this pull request of the forge
+    #[arg(long, value_name = "NUMBER", requires = "forge", conflicts_with_all = ["base", "head"])]
+    pub pull: Option<PullNumber>,
+    /// Write the preview into its comment and its commit status
+    #[arg(long, requires = "pull")]
+    pub post: bool,
+    /// The folder of the repository that is deployed
+    #[arg(long, default_value = ".", value_parser = inner_path)]
+    pub path: String,
+    /// The reconciler's name; each has its own status branch and comment
+    #[arg(long, default_value = "default")]
+    pub name: InstanceName,
+    /// The value of a metric, instead of the recorded one; repeatable
+    #[arg(long = "metric", value_name = "NAME=VALUE", value_parser = assignment)]
+    pub values: Vec<(MetricName, f64)>,
+    /// How long planning may take
+    #[arg(long, default_value = "2m", value_name = "TIME", value_parser = positive_duration)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub forge: ForgeFlags,
+    #[command(flatten)]
+    pub git: GitFlags,
+}
+
+#[derive(Args)]
 pub struct Solve {
     /// An AMPL file
     #[arg(value_parser = existing_path)]
@@ -223,7 +280,7 @@ pub struct Run {
     #[arg(long, default_value = "30s", value_parser = positive_duration)]
     pub interval: Duration,
     /// End when every application is applied or held
-    #[arg(long)]
+    #[arg(long, conflicts_with = "forge")]
     pub once: bool,
     /// With --once, also wait until they are healthy
     #[arg(long, requires = "once")]
@@ -240,9 +297,20 @@ pub struct Run {
     /// Where the webhook listens, if not on the port of --steer-url
     #[arg(long, value_name = "ADDR", requires = "steer_url")]
     pub steer_listen: Option<SocketAddr>,
-    /// Where to serve /metrics and take pushed metrics, such as 127.0.0.1:8080
-    #[arg(long, value_name = "ADDR")]
+    /// Serve the dashboard, /metrics, pushes and webhooks: on a local port [8080], or on HOST:PORT
+    #[arg(long, value_name = "ADDR", num_args = 0..=1, default_missing_value = "8080", value_parser = listen_address)]
     pub listen: Option<SocketAddr>,
+    /// A file with the dashboard's token, which it needs beyond loopback; STOWAGE_DASHBOARD_TOKEN works too
+    #[arg(long, value_name = "FILE", value_parser = existing_path, requires = "listen")]
+    pub dashboard_token_file: Option<PathBuf>,
+    /// A file with the secret of the forge's webhook; STOWAGE_WEBHOOK_SECRET works too
+    #[arg(long, value_name = "FILE", value_parser = existing_path, requires = "listen")]
+    pub webhook_secret_file: Option<PathBuf>,
+    /// How long the planning of one preview may take
+    #[arg(long, default_value = "2m", value_name = "TIME", value_parser = positive_duration)]
+    pub preview_timeout: Duration,
+    #[command(flatten)]
+    pub forge: ForgeFlags,
     #[command(flatten)]
     pub metrics: MetricFlags,
     #[command(flatten)]
@@ -271,149 +339,4 @@ pub struct Sandbox {
     /// Where the control plane's programs are, if not on PATH or in ~/.cache/stowage/tools/bin
     #[arg(long, env = "STOWAGE_TOOLS", value_name = "DIR")]
     pub tools: Option<PathBuf>,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Metrics")]
-pub struct MetricFlags {
-    /// The value of a metric, instead of what its sensor says; repeatable
-    #[arg(long = "metric", value_name = "NAME=VALUE", value_parser = assignment)]
-    values: Vec<(MetricName, f64)>,
-    /// The server that `prometheus` sensors ask
-    #[arg(long, value_name = "URL", value_parser = http_url)]
-    prometheus: Option<Url>,
-    /// A file with a bearer token for that server
-    #[arg(long, value_name = "FILE", value_parser = existing_path, requires = "prometheus")]
-    prometheus_token_file: Option<PathBuf>,
-    /// An agent that `netdata` sensors ask; repeatable
-    #[arg(long, value_name = "URL", value_parser = http_url)]
-    netdata: Vec<Url>,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Cluster")]
-pub struct ClusterFlags {
-    /// The reconciler's name; each has its own objects and status branch
-    #[arg(long, default_value = "default")]
-    pub name: InstanceName,
-    /// Instead of KUBECONFIG, ~/.kube/config or the pod's own cluster
-    #[arg(long, value_name = "FILE", value_parser = existing_path)]
-    kubeconfig: Option<PathBuf>,
-    /// Instead of the kubeconfig's current context
-    #[arg(long)]
-    context: Option<String>,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Git access")]
-pub struct GitFlags {
-    /// A file with the HTTPS token or password; STOWAGE_GIT_TOKEN works too
-    #[arg(long, value_name = "FILE", value_parser = existing_path)]
-    token_file: Option<PathBuf>,
-    /// The user that goes with the token, for forges that ask for one
-    #[arg(long, env = "STOWAGE_GIT_USER", value_name = "USER")]
-    git_user: Option<String>,
-    /// A private SSH key, instead of the agent and the usual keys in ~/.ssh
-    #[arg(long, value_name = "FILE", value_parser = existing_path)]
-    ssh_key: Option<PathBuf>,
-}
-
-impl MetricFlags {
-    pub fn values(&self) -> MetricValues {
-        self.values.iter().cloned().collect()
-    }
-
-    pub fn sources(&self, cluster: Option<&Cluster>) -> Sources {
-        let servers = Servers {
-            prometheus: self.prometheus.clone(),
-            prometheus_token_file: self.prometheus_token_file.clone(),
-            netdata: self.netdata.clone(),
-        };
-        Sources::new(servers, cluster.cloned())
-    }
-}
-
-impl ClusterFlags {
-    pub fn connection(&self) -> Connection {
-        Connection { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
-    }
-}
-
-impl GitFlags {
-    pub fn credentials(self) -> Credentials {
-        // Not a flag, since other users of a machine can read a process's arguments.
-        let token = std::env::var("STOWAGE_GIT_TOKEN").ok().filter(|token| !token.is_empty());
-        Credentials {
-            user: self.git_user,
-            token,
-            token_file: self.token_file,
-            ssh_key: self.ssh_key,
-        }
-    }
-}
-
-fn existing_path(text: &str) -> Result<PathBuf, String> {
-    std::fs::metadata(text).map(|_| text.into()).map_err(|why| why.to_string())
-}
-
-fn https_url(text: &str) -> Result<Url, &'static str> {
-    Url::parse(text)
-        .ok()
-        .filter(|url| url.scheme() == "https")
-        .ok_or("write a URL such as https://127.0.0.1:8443")
-}
-
-fn http_url(text: &str) -> Result<Url, &'static str> {
-    Url::parse(text)
-        .ok()
-        .filter(|url| ["http", "https"].contains(&url.scheme()))
-        .ok_or("write a URL such as http://127.0.0.1:9090")
-}
-
-fn inner_path(text: &str) -> Result<String, &'static str> {
-    crate::repo::resolve("", text).ok_or("it must stay inside the repository")
-}
-
-fn positive_duration(text: &str) -> Result<Duration, &'static str> {
-    let range = Duration::from_millis(1)..=Duration::from_hours(24 * 365);
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|duration| range.contains(duration))
-        .ok_or("write a time such as 30s or 5m")
-}
-
-fn any_duration(text: &str) -> Result<Duration, &'static str> {
-    if humantime::parse_duration(text) == Ok(Duration::ZERO) {
-        Ok(Duration::ZERO)
-    } else {
-        positive_duration(text)
-    }
-}
-
-fn column(text: &str) -> Result<(MetricName, String), &'static str> {
-    let (metric, header) = text.split_once('=').ok_or("write METRIC=HEADER")?;
-    Ok((MetricName::new(metric.trim()), header.trim().to_owned()))
-}
-
-/// A comma within subscripts is part of a name.
-fn two_names(text: &str) -> Result<[String; 2], String> {
-    let is_outside =
-        |(offset, _): &(usize, &str)| text[..*offset].matches(['[', ']']).count().is_multiple_of(2);
-    let (offset, _) = text
-        .match_indices(',')
-        .find(is_outside)
-        .ok_or("name two objectives, like `cost,throughput`")?;
-    Ok([&text[..offset], &text[offset + 1..]].map(|name| name.trim().to_owned()))
-}
-
-fn assignment(text: &str) -> Result<(MetricName, f64), &'static str> {
-    let (name, value) = text
-        .split_once('=')
-        .filter(|(name, _)| !name.trim().is_empty())
-        .ok_or("write NAME=VALUE")?;
-    let value = value.trim().parse().ok().filter(|value: &f64| value.is_finite());
-    Ok((
-        MetricName::new(name.trim()),
-        value.ok_or("the value must be a number such as 120 or 0.5")?,
-    ))
 }

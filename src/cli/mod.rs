@@ -1,20 +1,23 @@
 //! The command line. Results go to standard output, and everything else to standard error.
 
 mod args;
+mod flags;
 mod init;
 mod inspect;
 mod operate;
 mod output;
 mod planning;
+mod preview;
 mod progress;
 mod replay;
 mod solve;
 mod text;
+mod values;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -29,6 +32,10 @@ type Success = bool;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    if !cli.command.prints(cli.output) {
+        let message = "`-o html` is for plan and preview, and `-o markdown` for preview";
+        Cli::command().error(clap::error::ErrorKind::InvalidValue, message).exit();
+    }
     start_logging(&cli);
     let output = Output { format: cli.output };
     match execute(cli.command, &output) {
@@ -48,6 +55,7 @@ fn execute(command: Command, output: &Output) -> Result<Success> {
         Command::Explain(args) => block_on(planning::explain(args, output)),
         Command::Snapshot(args) => block_on(planning::snapshot(&args, output)),
         Command::Diff(args) => block_on(inspect::diff(&args, output)),
+        Command::Preview(args) => block_on(preview::preview(*args, output)),
         Command::Solve(args) => solve::solve(&args, output),
         Command::Replay(args) => replay::replay(&args, output),
         Command::Run(args) => block_on(operate::run(*args, output)),
@@ -56,10 +64,14 @@ fn execute(command: Command, output: &Output) -> Result<Success> {
         Command::Sandbox(args) => block_on(operate::sandbox(&args, output)),
         Command::Init(args) => init::init(&args.dir, output),
         Command::EvaluatePolicy => Ok(nickel::serve().map(|()| true)?),
+        Command::WorkOutPreview => Ok(crate::preview::serve_preview().map(|()| true)?),
+        Command::WorkOutExplanation => Ok(crate::preview::serve_explanation().map(|()| true)?),
     }
 }
 
 fn block_on(command: impl Future<Output = Result<Success>>) -> Result<Success> {
+    #[expect(deprecated, reason = "it is the provider that the Kubernetes client uses")]
+    let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let result = runtime.block_on(command);
     // A fetch that hangs must not keep the process from ending.

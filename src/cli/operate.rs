@@ -4,17 +4,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::args::{self, ClusterFlags, GitFlags, Run, Status};
+use super::args::{self, Run, Status};
+use super::flags::ClusterFlags;
 use super::output::Output;
 use super::planning::connect;
 use super::{Success, text, until_stopped};
 use crate::cluster::Cluster;
 use crate::diagnostic::count;
-use crate::git::{Location, SigningKey, Source};
-use crate::reconcile::{Once, Publisher, Reconciler, Settings, StatusReport, status_branch};
+use crate::git::{SigningKey, Token};
+use crate::preview::{Follower, OpenPreviews};
+use crate::reconcile::{Feeds, Once, Publisher, Reconciler, Settings, StatusReport, status_branch};
 use crate::sandbox::Sandbox;
 use crate::sensor::Hub;
 use crate::steer::Endpoint;
@@ -26,7 +28,10 @@ pub async fn run(args: Run, output: &Output) -> Result<Success> {
         branch != status_branch(&args.cluster.name),
         "--ref cannot be the status branch, which Stowage writes"
     );
-    let source = Arc::new(open(&args.repo, args.git)?);
+    let source = Arc::new(args.git.open(&args.repo)?);
+    let (branch, forge) = (branch.to_owned(), args.forge.connect(&source)?);
+    let feeds = Arc::new(Feeds::default());
+    let previews = tokio::sync::watch::Sender::new(OpenPreviews::new());
     let webhook_port = args
         .steer_listen
         .map(|it| it.port())
@@ -43,7 +48,7 @@ pub async fn run(args: Run, output: &Output) -> Result<Success> {
         let publisher = Publisher::new(Arc::clone(&source), &cluster.instance, key);
         let settings = Settings {
             reference: args.reference,
-            path: args.path,
+            path: args.path.clone(),
             steering: args.steer_url.map(|url| Endpoint { url, listen: args.steer_listen }),
         };
         let hub = Arc::new(Hub::new(
@@ -52,15 +57,38 @@ pub async fn run(args: Run, output: &Output) -> Result<Success> {
             args.listen.is_some(),
         ));
         if let Some(address) = args.listen {
-            web::serve(address, Arc::clone(&hub)).await?;
+            let site = web::Settings {
+                address,
+                token: Token::given(args.dashboard_token_file, "STOWAGE_DASHBOARD_TOKEN"),
+                webhook_secret: Token::given(args.webhook_secret_file, "STOWAGE_WEBHOOK_SECRET"),
+                name: cluster.instance.clone(),
+                git_dir: source.git_dir().to_owned(),
+                path: args.path.clone(),
+                time_limit: args.preview_timeout,
+                previews: forge.is_some().then(|| previews.subscribe()),
+            };
+            web::serve(site, Arc::clone(&hub), Arc::clone(&feeds)).await?;
+        }
+        if let Some(forge) = forge {
+            let follower = Follower {
+                forge,
+                source: Arc::clone(&source),
+                name: cluster.instance.clone(),
+                branch,
+                path: args.path,
+                time_limit: args.preview_timeout,
+                feeds: Arc::clone(&feeds),
+                previews,
+            };
+            tokio::spawn(follower.run(args.interval));
         }
         let reconciler =
             started.insert(Reconciler::new(Arc::clone(&source), cluster, hub, settings).await?);
         if !args.once {
-            return reconciler.forever(publisher, args.interval).await.map(|()| true);
+            return reconciler.forever(publisher, args.interval, feeds).await.map(|()| true);
         }
         let (status, is_done) = reconciler
-            .once(&publisher, &Once { wait_for_health: args.wait, timeout: args.timeout })
+            .once(&publisher, &Once { wait_for_health: args.wait, timeout: args.timeout }, &feeds)
             .await?;
         output.result(&status, || text::status(&status))?;
         Ok(is_done && status.is_success())
@@ -74,7 +102,7 @@ pub async fn run(args: Run, output: &Output) -> Result<Success> {
 }
 
 pub fn status(args: Status, output: &Output) -> Result<Success> {
-    let mut source = open(&args.repo, args.git)?;
+    let mut source = args.git.open(&args.repo)?;
     let mut found = StatusReport::read(&source, &args.name)?;
     if let Some(origin) = source.origin().filter(|_| found.is_none()) {
         source = origin;
@@ -128,10 +156,6 @@ pub async fn sandbox(args: &args::Sandbox, output: &Output) -> Result<Success> {
         sandbox.serve().await
     };
     until_stopped(work).await.map(|_| true)
-}
-
-fn open(repo: &str, flags: GitFlags) -> Result<Source> {
-    Source::open(Location::parse(repo).map_err(|why| anyhow!(why))?, flags.credentials())
 }
 
 async fn signing_key(file: Option<&Path>, cluster: &Cluster) -> Result<SigningKey> {

@@ -15,11 +15,11 @@ pub struct Output {
 }
 
 impl Output {
-    /// Prints a command's result in the form that was asked for.
+    /// Prints a command's result as JSON, or else as what `text` makes of it.
     pub fn result(&self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         let printed = match self.format {
             Format::Json => serde_json::to_string_pretty(json)? + "\n",
-            Format::Text => text(),
+            _ => text(),
         };
         match std::io::stdout().lock().write_all(printed.as_bytes()) {
             // A reader such as `head` has seen enough.

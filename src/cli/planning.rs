@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use super::args::{ClusterFlags, Explain, Plan, PlanSource, Snapshot};
+use super::args::{Explain, Format, Plan, PlanSource, Snapshot};
+use super::flags::ClusterFlags;
 use super::inspect::{load, render_for};
 use super::output::Output;
 use super::progress::Progress;
@@ -40,7 +41,10 @@ pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
     };
     drop(progress);
     output.problems(report.all_problems());
-    output.result(&report, || text::plan(&report))?;
+    output.result(&report, || match output.format {
+        Format::Html => crate::web::plan_file(&report),
+        _ => text::plan(&report),
+    })?;
     Ok(report.is_success())
 }
 

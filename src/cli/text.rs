@@ -7,8 +7,8 @@ use comfy_table::{Table, presets};
 use crate::diagnostic::{count, printable, quoted_list};
 use crate::fleet::{AppName, Price, RevisionId};
 use crate::metric::SloStatus;
-use crate::plan::{Action, Change, Explanation, TradeOffs};
-use crate::reconcile::{PlanReport, PlanState, StatusReport, describe_nodes};
+use crate::plan::{Action, Change, Explanation, TradeOffs, describe_nodes};
+use crate::reconcile::{PlanReport, PlanState, StatusReport};
 use crate::solver::Status;
 
 pub fn plan(report: &PlanReport) -> String {
@@ -175,22 +175,7 @@ pub fn explanation(found: &Explanation) -> String {
         "Ruled out:",
         &mut found.removed.iter().map(|(rule, nodes)| format!("{rule}: {}", quoted_list(nodes))),
     );
-    let next_best = match &found.next_best {
-        Some(next) if !next.is_priced => {
-            format!("{}, at a cost that is not known", describe_nodes(&next.nodes, 0))
-        }
-        Some(next) => format!(
-            "{}, for {} an hour in all ({:+.3})",
-            describe_nodes(&next.nodes, 0),
-            next.hourly_cost,
-            next.extra_hourly_cost
-        ),
-        None => "none; it does not fit without these nodes".to_owned(),
-    };
-    list(
-        "Next best:",
-        &mut (found.fits && !found.nodes.is_empty()).then_some(next_best).into_iter(),
-    );
+    list("Next best:", &mut found.describe_next_best().into_iter());
     list("It does not fit. These cannot be met together:", &mut found.conflict.iter().cloned());
     list("Any one of these would help:", &mut found.remedies.iter().cloned());
     lines.iter().map(|line| printable(line) + "\n").collect()

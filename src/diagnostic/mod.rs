@@ -2,6 +2,7 @@
 //!
 //! A diagnostic never quotes a source line, because the line may hold a secret.
 
+pub mod markdown;
 mod redact;
 mod suggest;
 
@@ -124,7 +125,9 @@ pub fn has_errors(diagnostics: &[Diagnostic]) -> bool {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if character.is_control() {
+        // Line separators, and the marks that make text read in another order than it has.
+        let is_layout = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if character.is_control() || is_layout {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);

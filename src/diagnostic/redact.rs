@@ -8,6 +8,8 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
+use super::Diagnostic;
+
 pub const HIDDEN: &str = "(hidden)";
 
 /// Shorter values, such as `true` or `5432`, occur all over by chance. Hiding them outside their
@@ -62,6 +64,11 @@ impl Redactor {
             true
         });
         shown
+    }
+
+    pub fn problem(&self, problem: &Diagnostic) -> Diagnostic {
+        let hint = problem.hint.as_deref().map(|hint| self.text(hint));
+        Diagnostic { message: self.text(&problem.message), hint, ..problem.clone() }
     }
 
     /// A copy of `object` that is safe to show. A Secret keeps its keys.

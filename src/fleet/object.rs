@@ -51,6 +51,11 @@ pub struct ObjectKey {
 }
 
 impl ObjectKey {
+    /// The pods of such an owner do not make a node count as used.
+    pub fn is_on_every_node(&self) -> bool {
+        matches!(self.kind.pair(), ("apps", "DaemonSet") | ("", "Node"))
+    }
+
     /// Another object in the same namespace.
     #[must_use]
     pub fn sibling(&self, kind: GroupKind, name: &str) -> Self {

@@ -62,9 +62,8 @@ impl Pod {
         }))
     }
 
-    /// Such a pod is on every node anyway, so it does not make a node count as used.
     pub fn is_daemon(&self) -> bool {
-        matches!(self.owner.kind.pair(), ("apps", "DaemonSet") | ("", "Node"))
+        self.owner.is_on_every_node()
     }
 
     pub fn ordinal(&self) -> Option<u32> {

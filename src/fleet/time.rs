@@ -19,6 +19,10 @@ impl Moment {
         Self(millis)
     }
 
+    pub const fn from_seconds(seconds: i64) -> Self {
+        Self(seconds.saturating_mul(1000))
+    }
+
     pub const fn millis(self) -> i64 {
         self.0
     }

@@ -15,8 +15,10 @@ pub struct CommitFiles<'a> {
 }
 
 impl<'a> CommitFiles<'a> {
+    /// `revision` may also be a tree, such as the result of a merge.
     pub fn new(repository: &'a Repository, revision: &RevisionId) -> Result<Self, git2::Error> {
-        let top = repository.find_commit(Oid::from_str(revision.as_str())?)?.tree()?;
+        let top =
+            repository.find_object(Oid::from_str(revision.as_str())?, None)?.peel_to_tree()?;
         Ok(Self { repository, folders: RefCell::new([(String::new(), top)].into()) })
     }
 

@@ -2,14 +2,18 @@
 
 mod commit_files;
 mod location;
+mod scratch;
 mod signing;
 mod source;
+mod token;
 mod transport;
 mod watch;
 pub mod worktree;
 
 pub use location::Location;
+pub use scratch::{Merge, Scratch};
 pub use signing::SigningKey;
 pub use source::{Commit, Source};
-pub use transport::Credentials;
+pub use token::Token;
+pub use transport::{Credentials, TooLarge};
 pub use watch::RefWatcher;

@@ -4,7 +4,7 @@
 //! leaves no lock or half-written pack behind for the next start.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use git2::build::TreeUpdateBuilder;
@@ -13,9 +13,11 @@ use tempfile::TempDir;
 
 use super::commit_files::CommitFiles;
 use super::transport::{self, Transport};
-use super::{Credentials, Location, RefWatcher, SigningKey};
-use crate::fleet::RevisionId;
+use super::{Credentials, Location, RefWatcher, SigningKey, Token};
+use crate::fleet::{Moment, RevisionId};
 use crate::repo::{Files, Tree};
+
+const MOST_UNTRUSTED_BYTES: usize = 256 << 20;
 
 pub struct Source {
     location: Location,
@@ -24,11 +26,25 @@ pub struct Source {
     _cache: Option<TempDir>,
 }
 
-/// The tip of a branch.
 pub struct Commit {
     pub id: RevisionId,
     /// Seconds since 1970.
     pub time: i64,
+    pub message: String,
+}
+
+impl Commit {
+    fn of(commit: &git2::Commit) -> Self {
+        Self {
+            id: RevisionId::new(&commit.id().to_string()),
+            time: commit.time().seconds(),
+            message: String::from_utf8_lossy(commit.message_bytes()).into_owned(),
+        }
+    }
+
+    pub fn moment(&self) -> Moment {
+        Moment::from_seconds(self.time)
+    }
 }
 
 impl Source {
@@ -61,6 +77,20 @@ impl Source {
         &self.location
     }
 
+    /// What it logs in with over HTTPS. In a URL, a token may stand in the place of the user.
+    pub fn token(&self) -> Option<Token> {
+        let in_url = self.transport().and_then(|transport| transport.login).map(|login| {
+            Token::Text(
+                if login.password.is_empty() { &login.user } else { &login.password }.clone(),
+            )
+        });
+        self.credentials.token.clone().or(in_url)
+    }
+
+    pub fn git_dir(&self) -> &Path {
+        &self.git_dir
+    }
+
     /// Where a local clone came from.
     pub fn origin(&self) -> Option<Self> {
         let url = self.repository().ok()?.find_remote("origin").ok()?.url().ok()?.to_owned();
@@ -74,6 +104,36 @@ impl Source {
 
     /// The commit that a branch, a tag or a full commit id stands for now.
     pub fn resolve(&self, name: &str) -> Result<RevisionId> {
+        self.look_up(name)?.with_context(|| {
+            format!(
+                "{} has no branch, tag or commit `{name}`; push one, or name another with --ref",
+                self.location
+            )
+        })
+    }
+
+    /// As `resolve`. A clone also knows the branches of its origin, and all else that `git` takes.
+    pub fn find(&self, name: &str) -> Result<Option<RevisionId>> {
+        if self.transport().is_some() {
+            return self.look_up(name);
+        }
+        let repository = self.repository()?;
+        let commit = |name: &str| repository.revparse_single(name).ok()?.peel_to_commit().ok();
+        let found = commit(name).or_else(|| commit(&format!("refs/remotes/origin/{name}")));
+        Ok(found.map(|commit| Commit::of(&commit).id))
+    }
+
+    /// Fetches a ref that a stranger may have written, unless `commit` is here. Says whether it now is.
+    pub fn fetch_untrusted(&self, reference: &str, commit: &RevisionId) -> Result<bool> {
+        let (repository, id) = (self.repository()?, Oid::from_str(commit.as_str())?);
+        if let Some(transport) = self.transport().filter(|_| repository.find_commit(id).is_err()) {
+            Transport { most_bytes: MOST_UNTRUSTED_BYTES, ..transport }
+                .fetch(&repository, &[reference.to_owned()])?;
+        }
+        Ok(repository.find_commit(id).is_ok())
+    }
+
+    fn look_up(&self, name: &str) -> Result<Option<RevisionId>> {
         let repository = self.repository()?;
         let target = match Oid::from_str(name).ok().filter(|_| name.len() == 40) {
             Some(id) if repository.find_commit(id).is_ok() => Some(id),
@@ -92,13 +152,7 @@ impl Source {
         };
         let commit =
             target.and_then(|id| repository.find_object(id, None).ok()?.peel_to_commit().ok());
-        let commit = commit.with_context(|| {
-            format!(
-                "{} has no branch, tag or commit `{name}`; push one, or name another with --ref",
-                self.location
-            )
-        })?;
-        Ok(RevisionId::new(&commit.id().to_string()))
+        Ok(commit.map(|commit| Commit::of(&commit).id))
     }
 
     pub fn branch(&self, name: &str) -> Result<Option<Commit>> {
@@ -106,10 +160,23 @@ impl Source {
         let Some(id) = self.first_of(&repository, &[format!("refs/heads/{name}")])? else {
             return Ok(None);
         };
-        Ok(Some(Commit {
-            id: RevisionId::new(&id.to_string()),
-            time: repository.find_commit(id)?.time().seconds(),
-        }))
+        Ok(Some(Commit::of(&repository.find_commit(id)?)))
+    }
+
+    /// As `branch`. In a clone, what was fetched of its origin's counts too, if that is newer.
+    pub fn known_branch(&self, name: &str) -> Result<Option<Commit>> {
+        let repository = self.repository()?;
+        let fetched = repository.refname_to_id(&format!("refs/remotes/origin/{name}"));
+        let fetched = fetched.and_then(|id| repository.find_commit(id)).map(|it| Commit::of(&it));
+        Ok(fetched.into_iter().chain(self.branch(name)?).max_by_key(|commit| commit.time))
+    }
+
+    /// A commit and its first parents, the newest first.
+    pub fn log(&self, tip: &RevisionId, most: usize) -> Result<Vec<Commit>> {
+        let repository = self.repository()?;
+        let tip = repository.find_commit(Oid::from_str(tip.as_str())?)?;
+        let commits = std::iter::successors(Some(tip), |commit| commit.parent(0).ok());
+        Ok(commits.take(most).map(|commit| Commit::of(&commit)).collect())
     }
 
     fn first_of(&self, repository: &Repository, references: &[String]) -> Result<Option<Oid>> {
@@ -180,9 +247,12 @@ impl Source {
     fn transport(&self) -> Option<Transport<'_>> {
         match &self.location {
             Location::Local(_) => None,
-            Location::Remote { url, login } => {
-                Some(Transport { url, login: login.as_ref(), credentials: &self.credentials })
-            }
+            Location::Remote { url, login } => Some(Transport {
+                url,
+                login: login.as_ref(),
+                credentials: &self.credentials,
+                most_bytes: usize::MAX,
+            }),
         }
     }
 }

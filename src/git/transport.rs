@@ -3,17 +3,18 @@
 //! No certificate callback is set, so libgit2 verifies TLS against the system's roots and host
 //! keys against `~/.ssh/known_hosts`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Once;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use git2::{
     AutotagOption, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, Oid, ProxyOptions,
     PushOptions, RemoteCallbacks, RemoteRedirect, Repository,
 };
 
+use super::Token;
 use super::location::Login;
 
 const SILENCE_LIMIT_MS: i32 = 30_000;
@@ -21,16 +22,20 @@ const SILENCE_LIMIT_MS: i32 = 30_000;
 #[derive(Clone, Default)]
 pub struct Credentials {
     pub user: Option<String>,
-    pub token: Option<String>,
-    /// Read for each connection, so that it can rotate.
-    pub token_file: Option<PathBuf>,
+    pub token: Option<Token>,
     pub ssh_key: Option<PathBuf>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("its commits are over the limit of {0} MiB")]
+pub struct TooLarge(usize);
 
 pub struct Transport<'a> {
     pub url: &'a str,
     pub login: Option<&'a Login>,
     pub credentials: &'a Credentials,
+    /// Of one fetch.
+    pub most_bytes: usize,
 }
 
 /// Without this a server that stops answering would block a fetch for ever.
@@ -54,16 +59,22 @@ impl Transport<'_> {
     ) -> Result<BTreeMap<String, Oid>> {
         let refspecs: Vec<String> =
             references.iter().map(|name| format!("+{name}:{name}")).collect();
+        let is_too_large = Cell::new(false);
+        let mut callbacks = self.callbacks()?;
+        callbacks.transfer_progress(|progress| {
+            is_too_large.set(progress.received_bytes() > self.most_bytes);
+            !is_too_large.get()
+        });
         let mut options = FetchOptions::new();
         options
-            .remote_callbacks(self.callbacks()?)
+            .remote_callbacks(callbacks)
             .proxy_options(proxy())
             .follow_redirects(RemoteRedirect::None);
         options.download_tags(AutotagOption::None).update_fetchhead(false);
         let mut remote = cache.remote_anonymous(self.url)?;
-        remote
-            .fetch(&refspecs, Some(&mut options), None)
-            .map_err(|error| self.explain("fetch from", &error))?;
+        let fetched = remote.fetch(&refspecs, Some(&mut options), None);
+        ensure!(!is_too_large.get(), TooLarge(self.most_bytes >> 20));
+        fetched.map_err(|error| self.explain("fetch from", &error))?;
         Ok(remote.list()?.iter().map(|head| (head.name().to_owned(), head.oid())).collect())
     }
 
@@ -120,16 +131,10 @@ impl Transport<'_> {
     }
 
     fn https_login(&self) -> Result<Option<Login>> {
-        let Credentials { user, token, token_file, .. } = self.credentials;
-        let read = |file: &PathBuf| {
-            std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))
-        };
-        let Some(token) = token_file.as_ref().map(read).transpose()?.or_else(|| token.clone())
-        else {
-            return Ok(self.login.cloned());
-        };
+        let Credentials { user, token, .. } = self.credentials;
+        let Some(token) = token else { return Ok(self.login.cloned()) };
         let user = user.as_deref().or(self.login.map(|login| login.user.as_str())).unwrap_or("git");
-        Ok(Some(Login { user: user.to_owned(), password: token.trim().to_owned() }))
+        Ok(Some(Login { user: user.to_owned(), password: token.read()? }))
     }
 
     /// `None` stands for the SSH agent.

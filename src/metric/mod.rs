@@ -180,6 +180,11 @@ impl MetricModel {
         )
     }
 
+    /// Two SLOs with the same definition have the same verdict, in any model.
+    pub fn definition(&self, slo: &Slo) -> String {
+        slo.violation.describe(&|id| self[id].digest.clone())
+    }
+
     pub fn describe(&self, expression: &Expression) -> String {
         expression.describe(&|id| self[id].name.to_string())
     }

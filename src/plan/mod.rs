@@ -7,6 +7,7 @@ pub mod check;
 mod demand;
 mod explain;
 mod input;
+mod map;
 mod pack;
 mod place;
 mod size;
@@ -18,9 +19,12 @@ use serde_json::Number;
 pub use changes::{Action, Change, changes_from_snapshot};
 pub use check::{CheckedPlan, Violation, check};
 pub use demand::{Demand, Demands, Sizes};
-pub use explain::{Explanation, explain};
+pub use explain::{Explanation, describe_nodes, explain};
 pub use input::{Mode, Past, PlanInput, Promise};
-pub use size::{Advice, Dial, TradeOff, TradeOffs, advise, dials, rival_scalers, trade_offs};
+pub use map::{Amounts, FleetMap, MappedNode, Tenant};
+pub use size::{
+    Advice, Dial, NO_VALUE, TradeOff, TradeOffs, advise, dials, rival_scalers, trade_offs,
+};
 
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, AppName, ComponentName, NodeName, Price, Watts, Workload};

@@ -10,7 +10,7 @@ use super::verdicts::Verdicts;
 use crate::ampl::MetricValues;
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, Redactor};
-use crate::fleet::{AppName, Fleet};
+use crate::fleet::{Address, AppName, Fleet};
 use crate::plan::{self, CheckedPlan, Demand, Demands, Mode, Past, Plan, PlanInput, Refusal};
 use crate::render::Application;
 
@@ -33,6 +33,8 @@ pub struct Decision<'a> {
     pub roster: Roster<'a>,
     pub plan: CheckedPlan,
     pub demands: Demands,
+    /// The objects that have left Git, and whose room the plan may count on.
+    pub leaving: BTreeMap<Address, AppName>,
 }
 
 pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>> {
@@ -67,7 +69,7 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
         if !denied.is_empty() {
             denied
                 .into_iter()
-                .for_each(|(name, problems)| _ = roster.hold(name, Hold::INVALID, problems));
+                .for_each(|(name, problems)| _ = roster.hold(name, Hold::Denied, problems));
             continue;
         }
         let mut fell_back = false;
@@ -98,7 +100,8 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
                 violations.join("; ")
             )
         })?;
-        return Ok(Decision { roster, plan, demands });
+        let leaving = prune::leaving(&roster, world.inventory);
+        return Ok(Decision { roster, plan, demands, leaving });
     }
 }
 

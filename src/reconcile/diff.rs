@@ -1,17 +1,17 @@
 //! Changes to objects as unified diffs, without secret values.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::TextDiff;
 
 use super::compare::Step;
 use crate::cluster::ownership;
-use crate::diagnostic::{HIDDEN, Redactor};
+use crate::diagnostic::{HIDDEN, Redactor, printable};
 use crate::fleet::{Address, InstanceName, Object, json};
 use crate::plan::{Action, Change};
 use crate::repo::{LAST_APPLIED, to_yaml};
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct ObjectDiff {
     #[serde(flatten)]
     pub change: Change,
@@ -27,8 +27,13 @@ impl ObjectDiff {
         // A new object is shown as written. With the server's defaults it would be twice as long.
         let wanted = &step.manifest.object;
         let after = step.outcome.as_ref().filter(|_| step.live.is_some()).unwrap_or(wanted);
-        let mut diff =
-            Self::new(step.action?, &step.address, [step.live.as_ref(), Some(after)], redactor);
+        let mut diff = Self::new(
+            step.action?,
+            &step.address,
+            "cluster",
+            [step.live.as_ref(), Some(after)],
+            redactor,
+        );
         if step
             .live
             .as_ref()
@@ -39,9 +44,11 @@ impl ObjectDiff {
         Some(diff)
     }
 
-    pub(super) fn new(
+    /// `origin` says where the first side is from.
+    pub fn new(
         action: Action,
         address: &Address,
+        origin: &str,
         sides: [Option<&Object>; 2],
         redactor: &Redactor,
     ) -> Self {
@@ -56,7 +63,8 @@ impl ObjectDiff {
                 to_yaml(&shown)
             })
         });
-        let mut diff = format!("--- {key} (cluster)\n+++ {key} ({action})\n");
+        let name = printable(&key.to_string());
+        let mut diff = format!("--- {name} ({origin})\n+++ {name} ({action})\n");
         let lines = TextDiff::from_lines(&before, &after);
         diff.extend(lines.unified_diff().iter_hunks().map(|hunk| hunk.to_string()));
         if before == after {

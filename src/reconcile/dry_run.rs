@@ -43,14 +43,14 @@ pub async fn dry_run(
         .iter()
         .filter_map(|step| ObjectDiff::of_step(step, &cluster.instance, &draft.redactor))
         .collect();
-    let roster = &draft.decision.roster;
-    let held = roster.entries.keys().filter(|name| roster.is_held(name)).cloned().collect();
+    let held = draft.decision.roster.held();
     let mut retained = Vec::new();
     for (address, fate) in fates(&draft, &inventory, &cluster.instance, &held) {
         match fate {
             Fate::Delete(live) => diffs.push(ObjectDiff::new(
                 Action::Delete,
                 &address,
+                "cluster",
                 [Some(live), None],
                 &draft.redactor,
             )),
@@ -60,7 +60,7 @@ pub async fn dry_run(
     }
     let plan = PlanReport::new(
         &draft.decision,
-        draft.current_cost(),
+        &draft.fleet,
         &draft.problems,
         diffs.iter().map(|diff| diff.change.clone()).collect(),
     );

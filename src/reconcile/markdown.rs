@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{PlanReport, StatusReport, describe_nodes};
-use crate::diagnostic::printable;
+use super::{PlanReport, StatusReport};
+use crate::diagnostic::markdown::{cell, code};
 use crate::fleet::RevisionId;
+use crate::plan::describe_nodes;
 
 pub fn status_page(status: &StatusReport, plan: &PlanReport) -> String {
     let short = |revision: &Option<RevisionId>| {
@@ -97,30 +98,5 @@ fn section(lines: &mut Vec<String>, heading: &str, rows: impl Iterator<Item = St
     if rows.peek().is_some() {
         lines.push(format!("\n## {heading}{}", if heading.ends_with('|') { "" } else { "\n" }));
         lines.extend(rows);
-    }
-}
-
-/// Inside a code span nothing is markup, a link or a mention.
-fn code(text: &str) -> String {
-    let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-    let (fence, padding) =
-        ("`".repeat(longest_run + 1), if longest_run > 0 || text.is_empty() { " " } else { "" });
-    format!("{fence}{padding}{}{padding}{fence}", printable(text))
-}
-
-/// A table is split into cells before code spans are looked for.
-fn cell(text: &str) -> String {
-    code(&text.replace('|', "¦"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn users_text_stays_text() {
-        assert_eq!(code("<img src=x> @all"), "`<img src=x> @all`");
-        assert_eq!(code("a`` [x](y)\n# b"), r"``` a`` [x](y)\n# b ```");
-        assert_eq!(cell(r"a\|b"), r"`a\¦b`");
     }
 }

@@ -20,6 +20,7 @@ use crate::plan::{
     self, Demands, Explanation, Mode, Past, Plan, PlanInput, TradeOffs, changes_from_snapshot,
 };
 use crate::render::{Application, Revision};
+use crate::repo::SnapshotFile;
 use crate::scale::Standstill;
 use crate::sensor::Sources;
 
@@ -67,7 +68,7 @@ impl<'a> Outlook<'a> {
         let is_survey = revision.applications.is_empty();
         let (mut fleet, mut running) = (Fleet::new(), Vec::new());
         let clusters = observed.map_or_else(
-            || snapshot_files(&revision, &mut problems),
+            || snapshot_files(&revision.snapshots, &mut problems),
             |objects| vec![(ClusterName::local(), None, objects)],
         );
         for (cluster, position, objects) in clusters {
@@ -139,10 +140,11 @@ impl<'a> Outlook<'a> {
         let decision = self.decide(if is_hypothetical { Mode::Place } else { Mode::Move })?;
         let mut report = PlanReport::new(
             &decision,
-            current,
+            &self.fleet,
             &self.problems,
             changes_from_snapshot(&decision.plan, &self.fleet),
         );
+        report.current_hourly_cost = current;
         if let Some(comparison) = comparison {
             report.trade_offs = self.trade_offs(&decision, comparison)?;
         }
@@ -187,7 +189,7 @@ impl<'a> Outlook<'a> {
                     .contains(&fold(name))
             })
             .collect();
-        let Decision { roster, plan, demands } = self.decide(Mode::Move)?;
+        let Decision { roster, plan, demands, .. } = self.decide(Mode::Move)?;
         let problems_of =
             |name| roster.entries.get(name).into_iter().flat_map(|entry| entry.problems.clone());
         if named.is_empty() {
@@ -332,21 +334,18 @@ impl<'a> Outlook<'a> {
     }
 }
 
-fn snapshot_files(
-    revision: &Revision,
+/// The objects of each cluster, with the place that they are from.
+pub fn snapshot_files(
+    files: &BTreeMap<ClusterName, SnapshotFile>,
     problems: &mut Vec<Diagnostic>,
 ) -> Vec<(ClusterName, Option<Position>, Vec<Object>)> {
-    if let Some(file) = revision
-        .snapshots
-        .values()
-        .next()
-        .filter(|_| !revision.snapshots.contains_key(&ClusterName::local()))
+    if let Some(file) = files.values().next().filter(|_| !files.contains_key(&ClusterName::local()))
     {
         let problem = Diagnostic::error("there is no snapshot of the cluster `local`")
             .hint("call this file snapshot/local.json");
         problems.push(problem.at(&Position::start_of(&file.path)));
     }
-    let read = revision.snapshots.iter().filter_map(|(cluster, file)| {
+    let read = files.iter().filter_map(|(cluster, file)| {
         let objects = file.objects(problems).map_err(|problem| problems.push(problem)).ok()?;
         Some((cluster.clone(), Some(Position::start_of(&file.path)), objects))
     });

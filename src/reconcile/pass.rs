@@ -8,6 +8,7 @@ use futures::{StreamExt, stream};
 
 use super::apply::{apply, waiting_components};
 use super::compare::Step;
+use super::context::Context;
 use super::draft::{Caches, Draft, Pace, Situation, draft};
 use super::events::Events;
 use super::expiry::ExpiringJobs;
@@ -15,7 +16,7 @@ use super::moves;
 use super::news::Journal;
 use super::plan_report::PlanReport;
 use super::prune::{Fate, fates};
-use super::publish::Record;
+use super::record::Record;
 use super::scaling::Scaling;
 use super::status::{self, Progress, Retained};
 use super::steering::{self, Steering};
@@ -247,14 +248,15 @@ impl Reconciler {
 
         let plan = PlanReport::new(
             &draft.decision,
-            draft.current_cost(),
+            &draft.fleet,
             &draft.problems,
             std::mem::take(&mut progress.changes),
         );
         let status =
             status::report(&self.cluster.instance, &self.cluster_id, &draft, &inventory, progress);
         let is_moving = !inventory.moves.is_empty() || !moves::clearing_nodes(&draft).is_empty();
-        Ok(Record::new(status, plan, draft, self.journal.clone(), is_moving))
+        let context = Context::new(mode, self.cluster.kinds().cluster_wide(), inventory);
+        Ok(Record::new(status, plan, draft, context, self.journal.clone(), is_moving))
     }
 
     /// Renders the newest revision and each last good one, and forgets all others. A last good

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::decide::Decision;
 use super::roster::Hold;
 use crate::diagnostic::{Diagnostic, has_errors};
-use crate::fleet::{AppName, ClusterName, ComponentName, NodeName, Price, RevisionId, Watts};
+use crate::fleet::{
+    AppName, ClusterName, ComponentName, Fleet, NodeName, Price, RevisionId, Snapshot, Watts,
+};
 use crate::metric::{Engine, MetricModel, SloState, SloStatus};
-use crate::plan::{ApplicationPlan, Change, Demand, Refusal, Sizes, TradeOffs};
+use crate::plan::{ApplicationPlan, Change, Demand, FleetMap, Refusal, Sizes, TradeOffs};
 use crate::solver::Status;
 
 #[derive(Clone, Debug, Serialize)]
@@ -41,6 +43,10 @@ pub struct PlanReport {
     pub trade_offs: Vec<TradeOffs>,
     /// What belongs to no application.
     pub problems: Vec<Diagnostic>,
+    #[serde(skip)]
+    pub current_map: FleetMap,
+    #[serde(skip)]
+    pub planned_map: FleetMap,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -99,7 +105,7 @@ pub struct PlacementRow {
     pub pending: u32,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MoveRow {
     pub application: AppName,
     pub component: ComponentName,
@@ -115,15 +121,6 @@ pub struct ObjectiveValue {
     pub bound: f64,
     #[serde(skip)]
     pub is_price: bool,
-}
-
-/// Such as "2 on a, 1 on b".
-pub fn describe_nodes(nodes: &BTreeMap<NodeName, u32>, pending: u32) -> String {
-    let placed = nodes.iter().map(|(node, pods)| format!("{pods} on {node}"));
-    placed
-        .chain((pending > 0).then(|| format!("{pending} without room")))
-        .collect::<Vec<_>>()
-        .join(", ")
 }
 
 fn planned_slos(
@@ -149,9 +146,9 @@ fn planned_slos(
 }
 
 impl PlanReport {
-    pub(super) fn new(
-        Decision { roster, plan, demands }: &Decision,
-        current_hourly_cost: Price,
+    pub fn new(
+        Decision { roster, plan, demands, leaving }: &Decision,
+        fleet: &Fleet,
         problems: &[Diagnostic],
         changes: Vec<Change>,
     ) -> Self {
@@ -212,6 +209,7 @@ impl PlanReport {
         } else {
             Status::Feasible
         };
+        let [current_map, planned_map] = FleetMap::now_and_planned(fleet, plan, leaving);
         Self {
             format: 1,
             revision: roster.head.id.clone(),
@@ -225,7 +223,7 @@ impl PlanReport {
                 is_price: roster.head.config.placement.objective.is_price(),
             },
             watts: plan.cost.watts,
-            current_hourly_cost,
+            current_hourly_cost: fleet.values().map(Snapshot::hourly_cost).sum(),
             estimated_extra_cost: plan.cost.estimate,
             repacked_hourly_cost: None,
             unpriced_nodes: plan.cost.unpriced.clone(),
@@ -235,6 +233,8 @@ impl PlanReport {
             changes,
             trade_offs: Vec::new(),
             problems: problems.to_vec(),
+            current_map,
+            planned_map,
         }
     }
 

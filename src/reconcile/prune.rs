@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
+
 use super::draft::Draft;
 use super::roster::Roster;
 use crate::cluster::{ClusterError, Inventory, InventoryEntry, ownership};
@@ -49,7 +51,7 @@ pub fn may_delete_containers(head: &Revision, inventory: &Inventory) -> bool {
 
 /// The objects whose room a plan may count on.
 pub fn leaving(roster: &Roster, inventory: &Inventory) -> BTreeMap<Address, AppName> {
-    if pause(roster.head, inventory).is_some() {
+    if inventory.objects.is_empty() || pause(roster.head, inventory).is_some() {
         return BTreeMap::new();
     }
     let in_git = in_git(roster.head);
@@ -59,17 +61,35 @@ pub fn leaving(roster: &Roster, inventory: &Inventory) -> BTreeMap<Address, AppN
     gone.map(|(address, entry)| (address.clone(), entry.application.clone())).collect()
 }
 
-/// The fate of each object in the inventory that is neither in Git nor applied from an earlier
-/// revision. `unfinished` are the applications that are not at the newest revision.
-pub fn fates<'a>(
+/// `judge`, for the objects that a cluster has.
+pub(super) fn fates<'a>(
     draft: &'a Draft,
     inventory: &Inventory,
     instance: &InstanceName,
     unfinished: &BTreeSet<AppName>,
 ) -> BTreeMap<Address, Fate<'a>> {
-    let head = draft.decision.roster.head;
+    let find = |(_, key): &Address, entry: &InventoryEntry| match draft.live.get(key) {
+        Ok(Some(live)) if is_ours(live, entry, instance) => Fate::Delete(live),
+        Ok(_) | Err(ClusterError::NotServed { .. }) => Fate::Forget,
+        Err(error) => Fate::Keep(format!("it cannot be read: {error}")),
+    };
+    let applied = draft.steps.iter().map(|step| step.address.clone());
+    judge(draft.decision.roster.head, inventory, applied, unfinished, &draft.neighbours, find)
+}
+
+/// The fate of each object in the inventory that is neither in Git nor `applied` from an earlier
+/// revision. `unfinished` are the applications that are not at the newest revision, and `find` gives
+/// the fate that an object has if nothing here speaks against it.
+pub fn judge<'a>(
+    head: &Revision,
+    inventory: &Inventory,
+    applied: impl Iterator<Item = Address>,
+    unfinished: &BTreeSet<AppName>,
+    neighbours: &Result<BTreeSet<Address>>,
+    find: impl Fn(&Address, &InventoryEntry) -> Fate<'a>,
+) -> BTreeMap<Address, Fate<'a>> {
     let mut staying = in_git(head);
-    staying.extend(draft.steps.iter().map(|step| step.address.clone()));
+    staying.extend(applied);
     let pause = pause(head, inventory);
     let newcomer = unfinished.iter().find(|name| !inventory.revisions.contains_key(name));
 
@@ -79,12 +99,11 @@ pub fn fates<'a>(
         .flat_map(|held| held.manifests().map(|manifest| (manifest.object.name(), &held.name)))
         .collect();
 
-    let fate = |key: &ObjectKey, entry: &InventoryEntry| {
-        let owner = &entry.application;
-        let live = match draft.live.get(key) {
-            Ok(Some(live)) if is_ours(live, entry, instance) => live,
-            Ok(_) | Err(ClusterError::NotServed { .. }) => return Fate::Forget,
-            Err(error) => return Fate::Keep(format!("it cannot be read: {error}")),
+    let fate = |address: &Address, entry: &InventoryEntry| {
+        let (key, owner) = (&address.1, &entry.application);
+        let live = match find(address, entry) {
+            Fate::Delete(live) => live,
+            other => return other,
         };
         let reason = match newcomer {
             _ if pause.is_some() => pause.clone(),
@@ -103,7 +122,7 @@ pub fn fates<'a>(
     };
     let leftovers = inventory.objects.iter().filter(|(address, _)| !staying.contains(address));
     let mut fates: BTreeMap<Address, Fate> =
-        leftovers.map(|(address, entry)| (address.clone(), fate(&address.1, entry))).collect();
+        leftovers.map(|(address, entry)| (address.clone(), fate(address, entry))).collect();
 
     // Deleting a namespace or a definition takes everything in it along.
     staying.extend(
@@ -112,7 +131,7 @@ pub fn fates<'a>(
             .filter(|(_, fate)| matches!(fate, Fate::Keep(_)))
             .map(|(address, _)| address.clone()),
     );
-    staying.extend(draft.neighbours.iter().flatten().cloned());
+    staying.extend(neighbours.iter().flatten().cloned());
     for ((cluster, key), fate) in &mut fates {
         let Fate::Delete(live) = fate else { continue };
         let defined = live.defined_kind();
@@ -128,7 +147,7 @@ pub fn fates<'a>(
             staying.iter().find(|(home, inner)| home == cluster && holds(inner))
         {
             *fate = Fate::Keep(format!("deleting it would delete {inner}"));
-        } else if let Err(why) = &draft.neighbours {
+        } else if let Err(why) = neighbours {
             *fate = Fate::Keep(format!("it may hold another reconciler's objects: {why}"));
         }
     }

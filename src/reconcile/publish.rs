@@ -1,26 +1,21 @@
 //! The status branch. It shares no history with the source, so writing it never prompts a pass.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::draft::Draft;
+use super::StatusReport;
+use super::history::{self, HistoryEntry};
 use super::message::commit_message;
-use super::news::{Journal, News, substance, without_remarks};
+use super::news::{News, substance, without_remarks};
+use super::record::{CONTEXT_FILE, PLAN_FILE, Record, SNAPSHOT_FILE, STATUS_FILE};
 use super::status::FORMAT;
-use super::{PlanReport, StatusReport, markdown};
-use crate::diagnostic::Redactor;
-use crate::fleet::{AppName, ClusterName, InstanceName, Object};
+use crate::fleet::{InstanceName, RevisionId};
 use crate::git::{Commit, SigningKey, Source};
-use crate::repo::{METRICS_FILE, snapshot_text, to_yaml};
-use crate::scale;
 
-const STATUS_FILE: &str = "status.json";
-const PLAN_FILE: &str = "plan.json";
 /// Pods come and go all the time, and are worth a commit only this often.
 const SNAPSHOT_SECONDS: i64 = 3600;
 /// A sensor that comes and goes gets so many commits in this time.
@@ -32,73 +27,6 @@ pub fn status_branch(instance: &InstanceName) -> String {
         "stowage/status".to_owned()
     } else {
         format!("stowage/status-{instance}")
-    }
-}
-
-/// What a pass leaves to be committed.
-pub struct Record {
-    pub status: StatusReport,
-    pub plan: PlanReport,
-    pub is_moving: bool,
-    pub(super) journal: Journal,
-    objects: Vec<(AppName, Object)>,
-    redactor: Redactor,
-    observed: Vec<Object>,
-    metrics: String,
-}
-
-impl Record {
-    pub(super) fn new(
-        status: StatusReport,
-        plan: PlanReport,
-        draft: Draft,
-        journal: Journal,
-        is_moving: bool,
-    ) -> Self {
-        let objects =
-            draft.steps.into_iter().map(|step| (step.application, step.manifest.object)).collect();
-        Self {
-            status,
-            plan,
-            is_moving,
-            objects,
-            redactor: draft.redactor,
-            observed: draft.observed,
-            metrics: scale::record(&draft.decision.demands),
-            journal,
-        }
-    }
-
-    /// What must differ for a commit to be worth making.
-    pub(super) fn substance(&self) -> [Value; 2] {
-        substance(json!(self.status), json!(self.plan))
-    }
-
-    fn snapshot_file(&self) -> (String, String) {
-        (format!("snapshot/{}.json", ClusterName::local()), snapshot_text(&self.observed))
-    }
-
-    fn files(&self) -> Result<BTreeMap<String, String>> {
-        let mut files = BTreeMap::from([
-            ("STATUS.md".to_owned(), markdown::status_page(&self.status, &self.plan)),
-            (STATUS_FILE.to_owned(), serde_json::to_string_pretty(&self.status)? + "\n"),
-            (PLAN_FILE.to_owned(), serde_json::to_string_pretty(&self.plan)? + "\n"),
-            (METRICS_FILE.to_owned(), self.metrics.clone()),
-            self.snapshot_file(),
-        ]);
-        for (application, object) in &self.objects {
-            let is_plain = |character: char| character.is_ascii_alphanumeric() || character == '-';
-            let name: String = application
-                .as_str()
-                .chars()
-                .map(|c| if is_plain(c) { c } else { '_' })
-                .take(200)
-                .collect();
-            let file = files.entry(format!("manifests/{name}.yaml")).or_default();
-            file.push_str("---\n");
-            file.push_str(&to_yaml(&self.redactor.object(&object.0)));
-        }
-        Ok(files)
     }
 }
 
@@ -120,6 +48,8 @@ pub struct Publisher {
     committed: AtomicUsize,
     /// When commits were made for remarks alone.
     remarks: Mutex<Vec<Instant>>,
+    /// The newest commit of the branch that is known to be this reconciler's.
+    tip: Mutex<Option<RevisionId>>,
 }
 
 impl Publisher {
@@ -130,6 +60,7 @@ impl Publisher {
             key,
             committed: AtomicUsize::new(0),
             remarks: Mutex::default(),
+            tip: Mutex::default(),
         }
     }
 
@@ -140,6 +71,7 @@ impl Publisher {
         let decisions = record.journal.after(self.committed.load(Ordering::Relaxed));
         loop {
             let news = tip.as_ref().map(|tip| self.news(tip, record)).transpose()?;
+            *self.tip() = tip.as_ref().map(|tip| tip.id.clone());
             let news = news.filter(|_| decisions.is_empty()).unwrap_or(News::Substance);
             if news == News::None || news == News::Remarks && !self.has_room_for_remarks() {
                 return Ok(());
@@ -158,6 +90,7 @@ impl Publisher {
                     self.remarks().extend((news == News::Remarks).then(Instant::now));
                     self.committed.store(record.journal.end(), Ordering::Relaxed);
                     tracing::info!(branch = %self.branch, commit = %commit.short(), "committed status");
+                    *self.tip() = Some(commit);
                     return Ok(());
                 }
                 Err(error) => error,
@@ -168,6 +101,18 @@ impl Publisher {
                 return Err(error);
             }
         }
+    }
+
+    /// The newest first, beginning with the decisions that are in no commit yet.
+    pub(super) fn history(&self, record: &Record) -> Vec<HistoryEntry> {
+        let tip = self.tip().clone();
+        let commits = tip.and_then(|tip| self.source.log(&tip, history::LONGEST).ok());
+        let waiting = record.journal.after(self.committed.load(Ordering::Relaxed));
+        history::read(&waiting, commits.unwrap_or_default())
+    }
+
+    fn tip(&self) -> MutexGuard<'_, Option<RevisionId>> {
+        self.tip.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Null if it cannot be read.
@@ -198,13 +143,12 @@ impl Publisher {
         }
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs().cast_signed();
         let snapshot_is_fresh = || {
-            now.saturating_sub(tip.time) < SNAPSHOT_SECONDS || {
-                let (path, text) = record.snapshot_file();
-                file(&path) == text.as_bytes()
-            }
+            now.saturating_sub(tip.time) < SNAPSHOT_SECONDS
+                || file(SNAPSHOT_FILE) == record.snapshot().as_bytes()
         };
         let (known, own) = (substance(status, plan), record.substance());
         Ok(match known == own {
+            _ if file(CONTEXT_FILE).is_empty() => News::Substance,
             true if snapshot_is_fresh() => News::None,
             false if without_remarks(known) == without_remarks(own) => News::Remarks,
             _ => News::Substance,

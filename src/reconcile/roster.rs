@@ -11,6 +11,9 @@ use crate::fleet::{Address, AppName};
 use crate::plan::Refusal;
 use crate::render::{Application, Origin, Revision};
 
+/// Before the problems of the version that a held application has dropped to.
+pub const AT_LAST_GOOD: &str = "at the last good revision: ";
+
 #[derive(Clone)]
 pub struct Roster<'a> {
     pub head: &'a Revision,
@@ -39,6 +42,8 @@ pub struct Version<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
     Refused(Refusal),
+    /// By a policy.
+    Denied,
     /// The cluster could not say yes or no.
     Failed,
 }
@@ -131,6 +136,10 @@ impl<'a> Roster<'a> {
         self.entries.get(name).is_some_and(|entry| entry.hold.is_some())
     }
 
+    pub fn held(&self) -> BTreeSet<AppName> {
+        self.entries.keys().filter(|name| self.is_held(name)).cloned().collect()
+    }
+
     pub fn is_at_last_good(&self, name: &AppName) -> bool {
         self.entries
             .get(name)
@@ -160,7 +169,7 @@ impl<'a> Roster<'a> {
                 continue;
             }
             if entry.hold.is_some() {
-                problem.message.insert_str(0, "at the last good revision: ");
+                problem.message.insert_str(0, AT_LAST_GOOD);
             }
             entry.problems.push(problem);
         }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::contest::Contests;
-use super::publish::{ForeignBranch, Record};
-use super::{ApplicationStatus, Publisher, Reconciler, State, StatusReport};
+use super::feeds::{Feeds, Task};
+use super::publish::ForeignBranch;
+use super::{ApplicationStatus, Publisher, Reconciler, Record, State, StatusReport};
 use crate::diagnostic::{Diagnostic, printable};
 use crate::fleet::RevisionId;
 use crate::git::Source;
@@ -33,6 +33,7 @@ impl Reconciler {
         &mut self,
         publisher: &Publisher,
         once: &Once,
+        feeds: &Feeds,
     ) -> Result<(StatusReport, bool)> {
         let started = Instant::now();
         // No later pass would catch up with a slow sensor.
@@ -44,7 +45,8 @@ impl Reconciler {
             _ => false,
         };
         let record = loop {
-            let record = self.pass(&revision).await?;
+            let record = Arc::new(self.pass(&revision).await?);
+            feeds.record.send_replace(Some(Arc::clone(&record)));
             let mut open = record.status.applications.iter().filter(is_open);
             let may_progress = record.is_moving
                 || open
@@ -66,37 +68,30 @@ impl Reconciler {
         };
         log_news(None, &record.status);
         let owns_branch =
-            !publish(publisher, &record).is_err_and(|error| error.is::<ForeignBranch>());
+            !publish(publisher, &record, feeds).is_err_and(|error| error.is::<ForeignBranch>());
         let is_done = !record.status.applications.iter().any(|application| is_open(&application));
-        Ok((record.status, is_done && owns_branch))
+        Ok((record.status.clone(), is_done && owns_branch))
     }
 
     /// Returns only if the repository cannot be watched at all. Fetching and publishing run beside
     /// the passes, so that a slow forge never delays a correction.
-    pub async fn forever(&mut self, publisher: Publisher, interval: Duration) -> Result<()> {
-        let refs_moved = Arc::new(Notify::new());
-        let notify = Arc::clone(&refs_moved);
-        let _watcher = self.source.watch(move || notify.notify_one())?;
-        let (revisions, newest_revision) = watch::channel(None);
-        let (records, newest_record) = watch::channel(None);
+    pub async fn forever(
+        &mut self,
+        publisher: Publisher,
+        interval: Duration,
+        feeds: Arc<Feeds>,
+    ) -> Result<()> {
+        let prompted = Arc::clone(&feeds);
+        let _watcher = self.source.watch(move || prompted.refs_moved.notify_one())?;
         let mut beside = tokio::task::JoinSet::new();
-        beside.spawn(follow(
-            Arc::clone(&self.source),
-            self.settings.reference.clone(),
-            interval,
-            refs_moved,
-            revisions,
-        ));
-        beside.spawn(keep_publishing(Arc::new(publisher), interval, newest_record));
-        self.keep_passing(interval, newest_revision, records).await
+        let (source, reference) = (Arc::clone(&self.source), self.settings.reference.clone());
+        beside.spawn(follow(source, reference, interval, Arc::clone(&feeds)));
+        beside.spawn(keep_publishing(Arc::new(publisher), interval, Arc::clone(&feeds)));
+        self.keep_passing(interval, &feeds).await
     }
 
-    async fn keep_passing(
-        &mut self,
-        interval: Duration,
-        mut revisions: watch::Receiver<Option<RevisionId>>,
-        records: watch::Sender<Option<Arc<Record>>>,
-    ) -> Result<()> {
+    async fn keep_passing(&mut self, interval: Duration, feeds: &Feeds) -> Result<()> {
+        let mut revisions = feeds.revision.subscribe();
         let mut retry = FIRST_RETRY;
         let mut contests = Contests::default();
         let mut reported: Option<Arc<Record>> = None;
@@ -107,11 +102,13 @@ impl Reconciler {
             };
             let started = Instant::now();
             let mut is_contested = false;
-            let wants_retry = match self.pass(&revision).await.map(Arc::new) {
+            let outcome = self.pass(&revision).await.map(Arc::new);
+            feeds.report(Task::Pass, &outcome);
+            let wants_retry = match outcome {
                 Ok(record) => {
                     log_news(reported.as_ref().map(|record| &record.status), &record.status);
                     is_contested = contests.note(&record.plan);
-                    records.send_replace(Some(Arc::clone(&record)));
+                    feeds.record.send_replace(Some(Arc::clone(&record)));
                     let Record { status, is_moving, .. } = &**reported.insert(record);
                     *is_moving
                         || status
@@ -120,10 +117,7 @@ impl Reconciler {
                             .any(|application| application.state == State::Failed)
                         || status.retained.iter().any(|object| object.failed)
                 }
-                Err(error) => {
-                    tracing::error!("the pass failed: {}", printable(&format!("{error:#}")));
-                    true
-                }
+                Err(_) => true,
             };
             tracing::debug!(took = ?started.elapsed(), "pass ended");
             let pause = if wants_retry { retry.min(interval) } else { interval };
@@ -141,37 +135,27 @@ impl Reconciler {
 }
 
 /// Announces each commit that the ref moves to. While fetching fails, the last one stands.
-async fn follow(
-    source: Arc<Source>,
-    reference: String,
-    interval: Duration,
-    refs_moved: Arc<Notify>,
-    revisions: watch::Sender<Option<RevisionId>>,
-) {
+async fn follow(source: Arc<Source>, reference: String, interval: Duration, feeds: Arc<Feeds>) {
     loop {
         let (source, reference) = (Arc::clone(&source), reference.clone());
-        match spawn_blocking(move || source.resolve(&reference))
+        let fetched = spawn_blocking(move || source.resolve(&reference))
             .await
-            .unwrap_or_else(|error| Err(error.into()))
-        {
-            Ok(revision) if revisions.borrow().as_ref() == Some(&revision) => {}
-            Ok(revision) => {
-                tracing::info!(commit = %revision.short(), "fetched");
-                revisions.send_replace(Some(revision));
-            }
-            Err(error) => tracing::error!("{}", printable(&format!("{error:#}"))),
+            .unwrap_or_else(|error| Err(error.into()));
+        feeds.report(Task::Fetch, &fetched);
+        let is_new = |revision: &RevisionId| feeds.revision.borrow().as_ref() != Some(revision);
+        if let Some(revision) = fetched.ok().filter(is_new) {
+            tracing::info!(commit = %revision.short(), "fetched");
+            feeds.revision.send_replace(Some(revision));
         }
-        let _ = timeout(interval, refs_moved.notified()).await;
+        let _ = timeout(interval, feeds.refs_moved.notified()).await;
     }
 }
 
 /// Publishes the newest record. One with no news is held against the branch once per interval.
-async fn keep_publishing(
-    publisher: Arc<Publisher>,
-    interval: Duration,
-    mut records: watch::Receiver<Option<Arc<Record>>>,
-) {
+async fn keep_publishing(publisher: Arc<Publisher>, interval: Duration, feeds: Arc<Feeds>) {
     let mut last: Option<(Instant, _)> = None;
+    let mut records = feeds.record.subscribe();
+    records.mark_changed();
     while records.changed().await.is_ok() {
         let Some(record) = records.borrow_and_update().clone() else { continue };
         let substance = (record.substance(), record.journal.end());
@@ -180,16 +164,17 @@ async fn keep_publishing(
             .is_none_or(|(when, known)| *known != substance || when.elapsed() >= interval)
         {
             last = Some((Instant::now(), substance));
-            let publisher = Arc::clone(&publisher);
-            let _ = spawn_blocking(move || publish(&publisher, &record)).await;
+            let (publisher, feeds) = (Arc::clone(&publisher), Arc::clone(&feeds));
+            let _ = spawn_blocking(move || publish(&publisher, &record, &feeds)).await;
         }
     }
 }
 
-fn publish(publisher: &Publisher, record: &Record) -> Result<()> {
-    publisher.publish(record).inspect_err(|error| {
-        tracing::error!("status could not be committed: {}", printable(&format!("{error:#}")))
-    })
+fn publish(publisher: &Publisher, record: &Record, feeds: &Feeds) -> Result<()> {
+    let outcome = publisher.publish(record);
+    feeds.report(Task::Publish, &outcome);
+    feeds.history.send_replace(publisher.history(record).into());
+    outcome
 }
 
 /// Logs what differs from the pass before, so that a standing problem is said once.

@@ -137,7 +137,7 @@ pub fn report(
     let applications = draft.decision.roster.entries.iter().map(|(name, entry)| {
         let failures = progress.failures.remove(name).unwrap_or_default();
         let state = match entry.hold {
-            Some(Hold::Refused(Refusal::Invalid)) => State::Invalid,
+            Some(Hold::Refused(Refusal::Invalid) | Hold::Denied) => State::Invalid,
             Some(Hold::Refused(Refusal::Unplaced { .. })) => State::Unplaced,
             Some(Hold::Failed) => State::Failed,
             None if !failures.is_empty() => State::Failed,
@@ -263,7 +263,7 @@ impl Unhealthy {
 }
 
 impl Retained {
-    pub(super) fn new(key: &ObjectKey, reason: String, failed: bool) -> Self {
+    pub fn new(key: &ObjectKey, reason: String, failed: bool) -> Self {
         Self { object: key.to_string(), reason, failed }
     }
 }

@@ -6,6 +6,7 @@ mod binding;
 mod companions;
 mod conflicts;
 mod field;
+mod outline;
 mod scopes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub use binding::{Binding, Sizing, Target, Unit};
 pub use field::Dimension;
+pub use outline::{Outline, OutlinedComponent};
 pub use scopes::Scopes;
 
 use self::companions::Companions;

@@ -8,7 +8,7 @@ use super::TextFile;
 use crate::diagnostic::{Diagnostic, LineIndex};
 use crate::fleet::{Node, Price, PriceTable, Snapshot, Watts};
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub prices: PriceTable,
@@ -17,7 +17,7 @@ pub struct Config {
     pub prune: PruneOptIns,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ScalingSettings {
     /// How often a sensor is asked, unless its metric has an `output`.
@@ -55,7 +55,7 @@ impl Default for ScalingSettings {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PlacementSettings {
     /// Keeps a workload with several replicas off a single node where two could serve.
@@ -180,7 +180,7 @@ fn quantile<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<f64, D:
 }
 
 /// Deletions that lose data, and so happen only when asked for.
-#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PruneOptIns {
     pub namespaces: bool,

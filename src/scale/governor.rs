@@ -255,7 +255,8 @@ fn without_figures(mistake: Diagnostic) -> Diagnostic {
     Diagnostic { message: words.collect_vec().join(" "), ..mistake }
 }
 
-fn model_digest(application: &Application) -> String {
+/// Differs for any edit that may change which size is chosen.
+pub fn model_digest(application: &Application) -> String {
     let slos = |model: &MetricModel| {
         model.constraining_slos().map(|slo| model.describe(&slo.violation)).join(" ")
     };

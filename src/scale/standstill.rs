@@ -16,7 +16,7 @@ use crate::repo::{Content, SnapshotFile, TextFile, parse_yaml, to_yaml};
 
 pub type Samples = BTreeMap<AppName, Vec<(MetricId, Result<Batch, String>)>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Standstill {
     pub given: MetricValues,
     pub samples: Samples,
@@ -26,10 +26,12 @@ pub struct Standstill {
 /// The text of `snapshot/metrics.yaml`: a number for each `--metric`, and a map for each application.
 pub fn record(demands: &Demands) -> String {
     let common = demands.common.values.iter().map(|(name, value)| (name.to_string(), json!(value)));
-    let own = demands
-        .own
-        .iter()
-        .filter(|(_, it)| it.values != demands.common.values || it.toward.is_some());
+    let own = demands.own.iter().filter_map(|(name, demand)| {
+        let mut others = demand.reading.others.clone();
+        others.retain(|name, _| !demands.common.values.contains_key(name));
+        (demand.values != demands.common.values || demand.toward.is_some() || !others.is_empty())
+            .then(|| (name, Demand { others, ..demand.clone() }))
+    });
     to_yaml(
         &common
             .chain(own.map(|(name, demand)| (format!("{name}/"), json!(demand))))
@@ -71,6 +73,26 @@ impl Standstill {
         Ok(())
     }
 
+    /// An edited model is not paced by what its predecessor chose.
+    pub fn drop_pacing(&mut self, application: &AppName) {
+        if let Some(demand) = self.recorded.get_mut(application) {
+            (demand.toward, demand.fixed) = Default::default();
+        }
+    }
+
+    /// Forgets the values of the metrics that `edited` defines otherwise than `recorded` did.
+    pub fn drop_redefined(&mut self, recorded: &Application, edited: &Application) {
+        let definition = |application: &Application, name: &MetricName| {
+            let model = application.metrics.as_ref()?;
+            Some(model[model.find(name.as_str())?].digest.clone())
+        };
+        if let Some(Demand { values, measured, others, .. }) = self.recorded.get_mut(&edited.name) {
+            for values in [values, measured, others] {
+                values.retain(|name, _| definition(recorded, name) == definition(edited, name));
+            }
+        }
+    }
+
     pub fn demand(&self, input: &PlanInput, application: &Application) -> Option<Demand> {
         let model = application.metrics.as_ref()?;
         let reads_variables =
@@ -90,7 +112,7 @@ impl Standstill {
             demand = Demand::default();
         }
         values.extend(fresh.into_iter().chain(self.given.clone()));
-        let mut reading = read(&values);
+        let mut reading = read(&demand.others.clone().into_iter().chain(values.clone()).collect());
         values.extend(reading.present.clone());
         // Without any source, the lack of a value needs no explaining.
         reading.gaps.retain(|_, gap| !gap.is_unasked());

@@ -21,8 +21,6 @@ impl Http {
         request: impl FnOnce(&Client) -> RequestBuilder,
     ) -> Result<(StatusCode, Vec<u8>), String> {
         let client = self.0.get_or_init(|| {
-            #[expect(deprecated, reason = "it is the provider that the Kubernetes client uses")]
-            let _ = tokio_rustls::rustls::crypto::ring::default_provider().install_default();
             let builder =
                 Client::builder().redirect(redirect::Policy::none()).no_proxy().timeout(TIMEOUT);
             builder.build().inspect_err(|error| tracing::error!("no HTTP client: {error:?}")).ok()

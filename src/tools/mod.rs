@@ -1,4 +1,4 @@
 //! Programs that run a repository's own code, each in a child process with limits.
 
 pub mod nickel;
-mod worker;
+pub mod worker;

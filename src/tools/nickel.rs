@@ -1,5 +1,7 @@
 //! Evaluates Nickel policies.
 
+use std::time::Duration;
+
 use nickel_lang_core::error::{Error, IntoDiagnostics};
 use nickel_lang_core::eval::cache::CacheImpl;
 use nickel_lang_core::eval::value::NickelValue;
@@ -8,7 +10,7 @@ use nickel_lang_core::parser::lexer::{Lexer, NormalToken, Token};
 use nickel_lang_core::program::{Program, ProgramBuilder};
 use serde::Deserialize;
 
-use super::worker::{self, WorkerError};
+use super::worker::{self, Limits, TimeLimit, WorkerError};
 use crate::diagnostic::{Diagnostic, LineIndex};
 use crate::policy::{Cause, Failure, Request, Response};
 use crate::repo::TextFile;
@@ -16,26 +18,41 @@ use crate::repo::TextFile;
 /// The hidden subcommand under which the binary calls `serve`.
 pub const SUBCOMMAND: &str = "evaluate-policy";
 
+const SECONDS: u64 = 10;
+/// A large repository needs more time without being at fault.
+const BYTES_PER_EXTRA_SECOND: u64 = 100_000;
+const MEMORY_GIB: u64 = 2;
+const LARGEST_RESPONSE: u64 = 16 << 20;
+
 /// Merged with the policy. The subjects come as a value, so that no text of theirs is read as code.
 const DRIVER: &str =
     "{ deny, stowage_messages = std.array.map deny (std.deserialize 'Json stowage_subjects) }";
 const SHAPE: &str = "a policy is `{ deny = fun { object, .. } => [\"message\"] }`, with `[]` for an object that may pass";
 
 pub fn evaluate(request: &Request) -> Response {
-    worker::call(SUBCOMMAND, request).unwrap_or_else(|why| {
-        let problem = Diagnostic::error(format!("this policy gave no verdict: {why}"));
+    worker::call(SUBCOMMAND, request, LARGEST_RESPONSE).unwrap_or_else(|why| {
+        let problem = |why: &str| Diagnostic::error(format!("this policy gave no verdict: {why}"));
         Err(match why {
             WorkerError::Exhausted => Failure {
-                problem: problem.hint("look for a function that never returns"),
+                problem: problem(&format!(
+                    "it crashed, or ran past its limit of {SECONDS} seconds or {MEMORY_GIB} GiB"
+                ))
+                .hint("look for a function that never returns"),
                 cause: Cause::Limit,
             },
-            WorkerError::Io(_) => Failure { problem, cause: Cause::Machine },
+            WorkerError::Io(_) => {
+                Failure { problem: problem(&why.to_string()), cause: Cause::Machine }
+            }
         })
     })
 }
 
 pub fn serve() -> std::io::Result<()> {
-    worker::serve(|request: Request| -> Response {
+    let limits = |_: &Request, bytes| Limits {
+        time: TimeLimit::Processor(Duration::from_secs(SECONDS + bytes / BYTES_PER_EXTRA_SECOND)),
+        memory_gib: MEMORY_GIB,
+    };
+    worker::serve(limits, |request: Request| -> Response {
         run(&request).map_err(|problem| Failure { problem, cause: Cause::Rule })
     })
 }

@@ -1,32 +1,41 @@
 //! Runs this same binary as a worker: a JSON request in, a JSON response out.
 //!
-//! A loop, a huge value or a crash there cannot harm the caller. Time is limited as processor
-//! time, so that a busy machine does not change a verdict.
+//! It has no environment, and a loop, a huge value or a crash there cannot harm the caller.
 
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{
+    Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub const SECONDS: u64 = 10;
-pub const MEMORY_GIB: u64 = 2;
-const LARGEST_RESPONSE: u64 = 16 << 20;
-/// A large repository needs more time without being at fault.
-const REQUEST_BYTES_PER_EXTRA_SECOND: u64 = 100_000;
-
 #[derive(Debug, thiserror::Error)]
 pub enum WorkerError {
-    #[error("it crashed, or ran past its limit of {SECONDS} seconds or {MEMORY_GIB} GiB")]
+    #[error("it crashed, or ran past its limits")]
     Exhausted,
     #[error("its worker could not be run: {0}")]
     Io(#[from] std::io::Error),
 }
 
+pub struct Limits {
+    pub time: TimeLimit,
+    pub memory_gib: u64,
+}
+
+pub enum TimeLimit {
+    /// A busy machine does not change whether this is met.
+    Processor(Duration),
+    /// This also bounds the time spent waiting for workers of its own.
+    Clock(Duration),
+}
+
 pub fn call<R: DeserializeOwned>(
     subcommand: &str,
     request: &impl Serialize,
+    largest_response: u64,
 ) -> Result<R, WorkerError> {
     let request = serde_json::to_vec(request).map_err(std::io::Error::from)?;
     // Unlike the binary's path, this still names the running build after an upgrade.
@@ -41,31 +50,44 @@ pub fn call<R: DeserializeOwned>(
     let _ = child.stdin.take().map(|mut input| input.write_all(&request));
     let mut response = Vec::new();
     let read =
-        child.stdout.take().map(|output| output.take(LARGEST_RESPONSE).read_to_end(&mut response));
+        child.stdout.take().map(|output| output.take(largest_response).read_to_end(&mut response));
     child.wait()?;
     read.transpose()?;
     serde_json::from_slice(&response).map_err(|_| WorkerError::Exhausted)
 }
 
-/// The worker's side of `call`.
+/// The worker's side of `call`. `limits` is also told the request's size in bytes.
 pub fn serve<Q: DeserializeOwned, R: Serialize>(
+    limits: impl FnOnce(&Q, u64) -> Limits,
     handle: impl FnOnce(Q) -> R,
 ) -> std::io::Result<()> {
-    let mut request = Vec::new();
-    std::io::stdin().read_to_end(&mut request)?;
-    let seconds = SECONDS + request.len() as u64 / REQUEST_BYTES_PER_EXTRA_SECOND;
-    for (resource, limit) in
-        [(Resource::Cpu, seconds), (Resource::As, MEMORY_GIB << 30), (Resource::Core, 0)]
-    {
-        let limit = Some(
-            rustix::process::getrlimit(resource)
-                .maximum
-                .map_or(limit, |allowed| allowed.min(limit)),
-        );
-        setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
-    }
-    let response = handle(serde_json::from_slice(&request)?);
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    let mut bytes = Vec::new();
+    std::io::stdin().read_to_end(&mut bytes)?;
+    let request = serde_json::from_slice(&bytes)?;
+    limits(&request, bytes.len() as u64).impose()?;
     let mut output = std::io::stdout().lock();
-    output.write_all(&serde_json::to_vec(&response)?)?;
+    output.write_all(&serde_json::to_vec(&handle(request))?)?;
     output.flush()
+}
+
+impl Limits {
+    fn impose(self) -> std::io::Result<()> {
+        let lower = |resource, limit: u64| {
+            let limit = Some(getrlimit(resource).maximum.map_or(limit, |it| it.min(limit)));
+            setrlimit(resource, Rlimit { current: limit, maximum: limit })
+        };
+        match self.time {
+            TimeLimit::Processor(time) => lower(Resource::Cpu, time.as_secs())?,
+            TimeLimit::Clock(time) => drop(std::thread::Builder::new().spawn(move || {
+                std::thread::sleep(time);
+                let _ = rustix::process::kill_process(rustix::process::getpid(), Signal::KILL);
+            })?),
+        }
+        lower(Resource::As, self.memory_gib << 30)?;
+        lower(Resource::Core, 0)?;
+        // Where a container has less memory than that, the worker is to be killed, not its caller.
+        let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+        Ok(())
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::body::{Body, to_bytes};
 use axum::extract::{Path, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode};
 use tokio::time::timeout;
 
 use crate::fleet::AppName;
@@ -20,14 +20,10 @@ pub async fn answer(
     headers: HeaderMap,
     body: Body,
 ) -> (StatusCode, String) {
-    let token =
-        headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token = token
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map_or("", |(_, token)| token.trim());
+    let token = super::access::offered_token(&headers);
     let take = async {
         // The body is not read for a stranger.
-        let watch = hub.admit(&AppName::new(&application), token)?;
+        let watch = hub.admit(&AppName::new(&application), &token)?;
         let body =
             timeout(SLOWEST_BODY, to_bytes(body, LARGEST_BODY)).await.ok().and_then(Result::ok);
         let body = body

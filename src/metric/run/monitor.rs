@@ -14,7 +14,7 @@ use super::{Engine, Gap, SloState, SloStatus};
 use crate::ampl::MetricValues;
 use crate::diagnostic::figure;
 use crate::fleet::{MetricName, Moment};
-use crate::metric::{MetricId, MetricModel};
+use crate::metric::{Metric, MetricId, MetricModel, Source};
 
 /// How long an anomaly stays in status.
 const ANOMALY_SHOWN: Duration = Duration::from_mins(30);
@@ -39,6 +39,8 @@ pub struct Reading {
     pub present: MetricValues,
     /// The same with forecasts in the place of lower values, if there are any.
     pub expected: Option<MetricValues>,
+    /// The other measured metrics that have one value.
+    pub others: MetricValues,
     pub gaps: BTreeMap<MetricName, Gap>,
     /// Why a value may be too low.
     pub doubt: Option<Gap>,
@@ -195,6 +197,16 @@ impl Engine {
             }
             reading.doubt = reading.doubt.or_else(|| self.streams[id.0].doubt.clone());
         }
+        let inputs: BTreeSet<_> = self.model.inputs.values().collect();
+        let others = self.model.metrics().filter(|(id, metric)| {
+            !inputs.contains(id)
+                && !metric.is_decided
+                && !matches!(metric.source, Source::Constant(_))
+        });
+        let value = |(id, metric): (_, &Metric)| {
+            Some((metric.name.clone(), self.value(id).ok().filter(|it| it.is_finite())?))
+        };
+        reading.others = others.filter_map(value).collect();
         reading
     }
 }

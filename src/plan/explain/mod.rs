@@ -6,7 +6,7 @@ mod demands;
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::demands::Demand;
@@ -21,7 +21,7 @@ use crate::fleet::{
 use crate::render::Application;
 use crate::solver::smallest_conflict;
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Explanation {
     pub application: AppName,
     pub component: ComponentName,
@@ -44,13 +44,41 @@ pub struct Explanation {
 }
 
 /// The best plan in which the workload has none of its present nodes.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NextBest {
     pub nodes: BTreeMap<NodeName, u32>,
     pub hourly_cost: Price,
     pub extra_hourly_cost: f64,
     /// Whether every node has a price, and so counts in these.
     pub is_priced: bool,
+}
+
+impl Explanation {
+    /// `None` if it has no nodes to do without.
+    pub fn describe_next_best(&self) -> Option<String> {
+        let text = match &self.next_best {
+            Some(next) if !next.is_priced => {
+                format!("{}, at a cost that is not known", describe_nodes(&next.nodes, 0))
+            }
+            Some(next) => format!(
+                "{}, for {} an hour in all ({:+.3})",
+                describe_nodes(&next.nodes, 0),
+                next.hourly_cost,
+                next.extra_hourly_cost
+            ),
+            None => "none; it does not fit without these nodes".to_owned(),
+        };
+        (self.fits && !self.nodes.is_empty()).then_some(text)
+    }
+}
+
+/// Such as "2 on a, 1 on b".
+pub fn describe_nodes(nodes: &BTreeMap<NodeName, u32>, pending: u32) -> String {
+    let placed = nodes.iter().map(|(node, pods)| format!("{pods} on {node}"));
+    placed
+        .chain((pending > 0).then(|| format!("{pending} without room")))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// One for each workload of the component. `base` is the plan for `input`.

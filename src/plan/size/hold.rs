@@ -9,6 +9,9 @@ use crate::plan::Demand;
 use crate::render::Sizing;
 use crate::solver::{Linear, Row, Variable};
 
+/// How the warning about a metric without a value begins.
+pub const NO_VALUE: &str = "no value for";
+
 impl Task<'_> {
     /// Where a size that is held should be.
     fn aim(&self, setting: &Setting) -> Option<f64> {
@@ -67,9 +70,8 @@ impl Task<'_> {
             } else {
                 format!("{HELD}; pass `--metric {first}=VALUE`")
             };
-            let warning =
-                Diagnostic::warning(format!("no value for {}{cause}", quoted_list(&names)))
-                    .hint(hint);
+            let warning = Diagnostic::warning(format!("{NO_VALUE} {}{cause}", quoted_list(&names)))
+                .hint(hint);
             Diagnostic { position: declared.or_else(defined).cloned(), ..warning }
         };
         let unusable = unusable.iter().map(|mistake| Diagnostic {

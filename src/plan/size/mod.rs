@@ -20,6 +20,7 @@ mod trade_offs;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub use self::advice::{Advice, Dial, advise, dials};
+pub use self::hold::NO_VALUE;
 pub use self::reasons::Insight;
 pub use self::trade_offs::{TradeOff, TradeOffs, trade_offs};
 

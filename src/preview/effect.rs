@@ -1,0 +1,137 @@
+//! The difference between two rehearsals. What both have, a fault of the base included, is left out.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::findings::Findings;
+use super::nodes::{CostChange, NodeChange, node_changes};
+use super::objects::{self, Objects};
+use super::stage::Rehearsal;
+use crate::fleet::{Address, AppName};
+use crate::plan::{FleetMap, Mode, Placement};
+use crate::reconcile::{MoveRow, ObjectDiff, Retained};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Effect {
+    pub cost: CostChange,
+    pub sizes: Vec<Resizing>,
+    pub nodes: Vec<NodeChange>,
+    pub restarts: Vec<Restart>,
+    pub moves: Vec<MoveRow>,
+    pub deleted: Vec<String>,
+    pub kept: Vec<Retained>,
+    #[serde(flatten)]
+    pub findings: Findings,
+    pub edits_settings: bool,
+    /// Whether Stowage pins and moves pods. If not, the nodes are only its advice.
+    pub is_steered: bool,
+    /// Before and after.
+    pub maps: [FleetMap; 2],
+    pub diffs: Vec<ObjectDiff>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Resizing {
+    pub application: AppName,
+    pub workload: String,
+    pub before: Option<Size>,
+    pub after: Option<Size>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Size {
+    pub replicas: u32,
+    /// Of one pod.
+    pub requests: String,
+    /// Of its first container.
+    pub limits: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Restart {
+    pub application: AppName,
+    pub workload: String,
+    pub pods: u32,
+    pub changed_fields: BTreeSet<String>,
+}
+
+impl Effect {
+    pub(super) fn between(
+        before: &Rehearsal,
+        after: &Rehearsal,
+        edited_policies: Vec<String>,
+    ) -> Self {
+        let objects = [before, after].map(objects::applied);
+        let changes = objects::changes(after, objects.each_ref());
+        let (nodes, maps) = node_changes(&before.plan.planned_map, &after.plan.planned_map);
+        let planned_anyway: BTreeSet<_> =
+            before.plan.moves.iter().map(|it| (&it.pod, &it.to)).collect();
+        let moves =
+            after.plan.moves.iter().filter(|it| !planned_anyway.contains(&(&it.pod, &it.to)));
+        let mut effect = Self {
+            cost: CostChange::between(&before.plan, &after.plan, &nodes),
+            moves: moves.cloned().collect(),
+            deleted: changes.deleted.iter().map(|(_, key)| key.to_string()).collect(),
+            kept: changes.kept,
+            findings: Findings::between(before, after, edited_policies, changes.warnings),
+            edits_settings: before.head().config != after.head().config,
+            is_steered: after.stage.mode == Mode::Move,
+            diffs: changes.diffs,
+            nodes,
+            maps,
+            ..Self::default()
+        };
+        effect.add_workloads([before, after], &objects, &changes.deleted);
+        effect
+    }
+
+    fn add_workloads(
+        &mut self,
+        sides: [&Rehearsal; 2],
+        objects: &[Objects; 2],
+        deleted: &BTreeSet<Address>,
+    ) {
+        let [old, new] = sides.map(|side| {
+            let placements = side.decision.plan.placements();
+            placements.map(|(name, it)| (&it.address, (name, it))).collect::<BTreeMap<_, _>>()
+        });
+        let gone = old.iter().filter(|(address, _)| deleted.contains(**address));
+        for (address, (application, _)) in new.iter().chain(gone) {
+            let (application, workload) = ((*application).clone(), address.1.name.clone());
+            let [earlier, later] = [&old, &new].map(|side| side.get(address).map(|(_, it)| *it));
+            let [was, is] =
+                objects.each_ref().map(|side| side.get(*address).map(|(_, it)| &it.object));
+            let pods = earlier.zip(later).map_or(0, |(a, b)| b.replicas().min(a.pods.len() as u32));
+            let changed_fields = was.zip(is).filter(|(was, is)| pods > 0 && was != is);
+            let changed_fields = changed_fields.map(|(was, is)| objects::restart_causes(was, is));
+            if let Some(changed_fields) = changed_fields.filter(|fields| !fields.is_empty()) {
+                let (application, workload) = (application.clone(), workload.clone());
+                self.restarts.push(Restart { application, workload, pods, changed_fields });
+            }
+            let [before, after] = [earlier, later].map(|it| it.map(Size::of));
+            if before != after {
+                self.sizes.push(Resizing { application, workload, before, after });
+            }
+        }
+        self.sizes.sort_by(|a, b| a.application.cmp(&b.application));
+        self.restarts.sort_by(|a, b| a.application.cmp(&b.application));
+    }
+
+    pub fn changes_cluster(&self) -> bool {
+        !(self.diffs.is_empty()
+            && self.nodes.is_empty()
+            && self.moves.is_empty()
+            && self.cost.monthly_change == 0.0)
+    }
+}
+
+impl Size {
+    fn of(placement: &Placement) -> Self {
+        Self {
+            replicas: placement.replicas(),
+            requests: placement.workload.shape.requests.to_string(),
+            limits: placement.workload.main_limits.to_string(),
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! What a merge does to objects: which are made, changed and deleted, and whose pods restart.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::stage::Rehearsal;
+use crate::cluster::{Inventory, InventoryEntry};
+use crate::diagnostic::Diagnostic;
+use crate::fleet::{Address, AppName, Object, Resources, json};
+use crate::plan::Action;
+use crate::reconcile::prune::{self, Fate};
+use crate::reconcile::{ObjectDiff, Retained};
+use crate::repo::Manifest;
+
+/// By kind, the fields that the API server does not let change.
+const IMMUTABLE: [(&str, &str); 8] = [
+    ("ClusterRoleBinding", "roleRef"),
+    ("DaemonSet", "spec.selector"),
+    ("Deployment", "spec.selector"),
+    ("Job", "spec.template"),
+    ("PersistentVolumeClaim", "spec.accessModes spec.storageClassName"),
+    ("RoleBinding", "roleRef"),
+    ("Secret", "type"),
+    ("StatefulSet", "spec.selector spec.serviceName spec.volumeClaimTemplates"),
+];
+
+pub type Objects<'a> = BTreeMap<Address, (&'a AppName, &'a Manifest)>;
+
+pub struct Changes {
+    pub diffs: Vec<ObjectDiff>,
+    pub deleted: BTreeSet<Address>,
+    pub kept: Vec<Retained>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// Those that the pass applies, with their sizes set.
+pub fn applied<'a>(rehearsal: &'a Rehearsal) -> Objects<'a> {
+    let objects = rehearsal.decision.plan.accepted().flat_map(|(name, application)| {
+        application.manifests().map(move |(part, it)| (part.address_of(it), (name, it)))
+    });
+    objects.collect()
+}
+
+pub fn inventory_after(rehearsal: &Rehearsal) -> Inventory {
+    let (objects, mut inventory) = (applied(rehearsal), rehearsal.inventory.clone());
+    for (address, _) in fates(rehearsal, &objects, &objects).filter(|(_, kept)| kept.is_none()) {
+        inventory.objects.remove(&address);
+    }
+    inventory.objects.extend(objects.into_iter().map(|(address, (name, _))| {
+        (address, InventoryEntry { application: name.clone(), uid: None, run: None })
+    }));
+    let revisions = rehearsal.last_good().into_iter();
+    inventory.revisions.extend(revisions.filter_map(|(name, it)| Some((name, it.id.clone()?))));
+    inventory
+}
+
+/// Each object that has left Git, with the reason to keep it, if there is one.
+fn fates(
+    rehearsal: &Rehearsal,
+    applied: &Objects,
+    known: &Objects,
+) -> impl Iterator<Item = (Address, Option<String>)> + use<> {
+    let unknown = Object(Value::Null);
+    let fates = prune::judge(
+        rehearsal.head(),
+        &rehearsal.inventory,
+        applied.keys().cloned(),
+        &rehearsal.decision.roster.held(),
+        &Ok(BTreeSet::new()),
+        |address, _| Fate::Delete(known.get(address).map_or(&unknown, |(_, it)| &it.object)),
+    );
+    let reason = |fate| if let Fate::Keep(reason) = fate { Some(reason) } else { None };
+    fates.into_iter().map(|(address, fate)| (address, reason(fate))).collect::<Vec<_>>().into_iter()
+}
+
+pub fn changes(after: &Rehearsal, [old, new]: [&Objects; 2]) -> Changes {
+    let diff = |action, address, sides| {
+        ObjectDiff::new(action, address, "base", sides, after.stage.redactor)
+    };
+    let object = |address| old.get(address).map(|(_, manifest)| &manifest.object);
+    let (mut diffs, mut deleted, mut kept, mut warnings) =
+        <(Vec<_>, BTreeSet<_>, Vec<_>, Vec<_>)>::default();
+    for (address, (_, manifest)) in new {
+        let earlier = object(address);
+        if earlier != Some(&manifest.object) {
+            let exists = after.inventory.objects.contains_key(address);
+            let action = if exists { Action::Update } else { Action::Create };
+            diffs.push(diff(action, address, [earlier, Some(&manifest.object)]));
+            warnings.extend(earlier.into_iter().flat_map(|it| immutable_changes(it, manifest)));
+        }
+    }
+    let fates: Vec<_> = fates(after, new, old).collect();
+    for (address, reason) in &fates {
+        let key = &address.1;
+        match reason {
+            None => {
+                // What left Git earlier, and was kept until now, is known by its name alone.
+                let named = Object(json!({"kind": key.kind.kind, "metadata": {"name": key.name}}));
+                let sides = [Some(object(address).unwrap_or(&named)), None];
+                diffs.push(ObjectDiff::new(
+                    Action::Delete,
+                    address,
+                    "base",
+                    sides,
+                    after.stage.redactor,
+                ));
+                deleted.insert(address.clone());
+            }
+            Some(reason) if old.contains_key(address) => {
+                kept.push(Retained::new(key, reason.clone(), false))
+            }
+            Some(_) => {}
+        }
+    }
+    Changes { diffs, deleted, kept, warnings }
+}
+
+/// A preview has no API server to ask, and a default that is spelt out changes nothing, so this warns.
+fn immutable_changes(old: &Object, new: &Manifest) -> Vec<Diagnostic> {
+    let kind = old.kind();
+    let is_built_in = !kind.group.contains('.') || kind.group.ends_with(".k8s.io");
+    let fields = IMMUTABLE.iter().filter(|(known, _)| is_built_in && *known == kind.kind);
+    let frozen = (old.0["immutable"] == true).then_some("data binaryData");
+    let fields = fields.map(|(_, fields)| *fields).chain(frozen).flat_map(str::split_whitespace);
+    let changed = fields.filter(|field| {
+        let path: Vec<&str> = field.split('.').collect();
+        old.at(&path) != new.object.at(&path)
+    });
+    let warning = |field| {
+        Diagnostic::warning(format!(
+            "`{field}` of {} is immutable, so the cluster will likely refuse this",
+            old.key()
+        ))
+        .at(&new.position)
+        .hint("give the object a new name")
+    };
+    changed.map(warning).collect()
+}
+
+/// The fields of the pod template whose change replaces running pods. None if no pod is replaced.
+pub fn restart_causes(old: &Object, new: &Object) -> BTreeSet<String> {
+    let rolls = matches!(new.kind().pair(), ("apps", "Deployment" | "StatefulSet" | "DaemonSet"))
+        && new.at(&["spec", "paused"]) != true
+        && new.at(&["spec", "updateStrategy", "type"]) != "OnDelete";
+    let [old, new] = [old, new].map(|object| object.at(&["spec", "template"]));
+    let mut causes = BTreeSet::new();
+    for part in ["metadata", "spec"].into_iter().filter(|_| rolls) {
+        for field in differing(&old[part], &new[part]) {
+            let [before, after] = [old, new].map(|template| json::items(&template[part][field]));
+            let are_same_containers = field.to_lowercase().ends_with("containers")
+                && before.iter().map(|it| &it["name"]).eq(after.iter().map(|it| &it["name"]));
+            if are_same_containers {
+                causes.extend(before.iter().zip(after).flat_map(|(a, b)| differing(a, b)));
+            } else {
+                causes.insert(field);
+            }
+        }
+    }
+    causes.into_iter().map(str::to_owned).collect()
+}
+
+/// As the API server sees it: `1000m` is `1`, and an empty list or map is none.
+fn differing<'a>(old: &'a Value, new: &'a Value) -> BTreeSet<&'a str> {
+    let amounts = |it: &Value| ["requests", "limits"].map(|list| Resources::from_json(&it[list]));
+    let is_blank = |it: &Value| it.is_null() || *it == json!([]) || *it == json!({});
+    let is_same = |field: &str, old: &Value, new: &Value| {
+        old == new
+            || is_blank(old) && is_blank(new)
+            || field == "resources"
+                && amounts(old) == amounts(new)
+                && old["claims"] == new["claims"]
+    };
+    let fields = [old, new].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys());
+    fields.map(String::as_str).filter(|field| !is_same(field, &old[field], &new[field])).collect()
+}

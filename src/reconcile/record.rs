@@ -1,0 +1,146 @@
+//! What a pass leaves behind, and the files of the status branch that are made of it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::context::Context;
+use super::draft::Draft;
+use super::news::{Journal, substance};
+use super::{PlanReport, StatusReport, markdown, status_branch};
+use crate::diagnostic::Redactor;
+use crate::fleet::{AppName, InstanceName, Moment, Object};
+use crate::git::Source;
+use crate::render::Outline;
+use crate::repo::{METRICS_FILE, TextFile, snapshot_text, to_yaml};
+use crate::scale;
+
+pub(super) const STATUS_FILE: &str = "status.json";
+pub(super) const PLAN_FILE: &str = "plan.json";
+pub(super) const CONTEXT_FILE: &str = "context.json";
+pub const SNAPSHOT_FILE: &str = "snapshot/local.json";
+
+pub struct Record {
+    pub status: StatusReport,
+    pub plan: PlanReport,
+    pub is_moving: bool,
+    pub outlines: BTreeMap<AppName, Outline>,
+    time: Moment,
+    context: Context,
+    pub(super) journal: Journal,
+    objects: Vec<(AppName, Object)>,
+    redactor: Redactor,
+    observed: Vec<Object>,
+    metrics: String,
+}
+
+impl Record {
+    pub(super) fn new(
+        status: StatusReport,
+        plan: PlanReport,
+        draft: Draft,
+        context: Context,
+        journal: Journal,
+        is_moving: bool,
+    ) -> Self {
+        let planned = draft.decision.plan.applications.iter();
+        let outlines =
+            planned.map(|(name, it)| (name.clone(), Outline::of(&it.components))).collect();
+        let objects =
+            draft.steps.into_iter().map(|step| (step.application, step.manifest.object)).collect();
+        Self {
+            status,
+            plan,
+            is_moving,
+            outlines,
+            time: Moment::now(),
+            context,
+            objects,
+            redactor: draft.redactor,
+            observed: draft.observed,
+            metrics: scale::record(&draft.decision.demands),
+            journal,
+        }
+    }
+
+    /// What must differ for a commit to be worth making.
+    pub fn substance(&self) -> [Value; 2] {
+        substance(json!(self.status), json!(self.plan))
+    }
+
+    pub fn recording(&self) -> Recording {
+        Recording {
+            is_live: true,
+            time: self.time,
+            snapshot: self.snapshot(),
+            metrics: self.metrics.clone(),
+            context: self.context.clone(),
+        }
+    }
+
+    pub(super) fn snapshot(&self) -> String {
+        snapshot_text(&self.observed)
+    }
+
+    pub(super) fn files(&self) -> Result<BTreeMap<String, String>> {
+        let mut files = BTreeMap::from([
+            ("STATUS.md".to_owned(), markdown::status_page(&self.status, &self.plan)),
+            (STATUS_FILE.to_owned(), serde_json::to_string_pretty(&self.status)? + "\n"),
+            (PLAN_FILE.to_owned(), serde_json::to_string_pretty(&self.plan)? + "\n"),
+            (METRICS_FILE.to_owned(), self.metrics.clone()),
+            (CONTEXT_FILE.to_owned(), serde_json::to_string_pretty(&self.context)? + "\n"),
+            (SNAPSHOT_FILE.to_owned(), self.snapshot()),
+        ]);
+        for (application, object) in &self.objects {
+            let is_plain = |character: char| character.is_ascii_alphanumeric() || character == '-';
+            let name: String = application
+                .as_str()
+                .chars()
+                .map(|c| if is_plain(c) { c } else { '_' })
+                .take(200)
+                .collect();
+            let file = files.entry(format!("manifests/{name}.yaml")).or_default();
+            file.push_str("---\n");
+            file.push_str(&to_yaml(&self.redactor.object(&object.0)));
+        }
+        Ok(files)
+    }
+}
+
+/// All that planning needs to know of a cluster, without access to it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Recording {
+    /// Whether it is straight from a pass, and not from the status branch.
+    pub is_live: bool,
+    pub time: Moment,
+    pub snapshot: String,
+    pub metrics: String,
+    pub context: Context,
+}
+
+impl Recording {
+    /// `None` if the repository has no status branch of this name.
+    pub fn read(source: &Source, instance: &InstanceName) -> Result<Option<Self>> {
+        let branch = status_branch(instance);
+        let Some(tip) = source.known_branch(&branch)? else { return Ok(None) };
+        let unreadable = |path| format!("cannot read {path} on {branch}");
+        let text = |path: &'static str| {
+            let bytes = source.file(&tip.id, path).with_context(|| unreadable(path))?;
+            let file = TextFile::decode(&path.into(), &bytes).ok();
+            file.map(|file| file.text).with_context(|| unreadable(path))
+        };
+        let context = source.file(&tip.id, CONTEXT_FILE).ok().map(|json| Context::parse(&json));
+        Ok(Some(Self {
+            time: tip.moment(),
+            snapshot: text(SNAPSHOT_FILE)?,
+            metrics: text(METRICS_FILE).unwrap_or_default(),
+            context: context
+                .transpose()
+                .with_context(|| unreadable(CONTEXT_FILE))?
+                .unwrap_or_default(),
+            is_live: false,
+        }))
+    }
+}
