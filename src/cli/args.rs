@@ -186,7 +186,7 @@ pub struct Diff {
 }
 
 #[derive(Args)]
-#[command(mut_arg("forge", |forge| forge.requires("pull")))]
+#[command(mut_arg("forge", |forge| forge.requires("pulls")))]
 pub struct Preview {
     /// A local path, or an HTTPS or SSH URL
     #[arg(default_value = ".")]
@@ -198,11 +198,14 @@ pub struct Preview {
     #[arg(long, value_name = "REF")]
     pub head: Option<String>,
     /// Take both from this pull request of the forge
-    #[arg(long, value_name = "NUMBER", requires = "forge", conflicts_with_all = ["base", "head"])]
+    #[arg(long, value_name = "NUMBER", group = "pulls", requires = "forge", conflicts_with_all = ["base", "head"])]
     pub pull: Option<PullNumber>,
     /// Write the preview into its comment and its commit status
     #[arg(long, requires = "pull")]
     pub post: bool,
+    /// Post the preview of each open pull request into --base anew, as after that has moved
+    #[arg(long, group = "pulls", requires = "forge", conflicts_with = "head")]
+    pub refresh: bool,
     /// The folder of the repository that is deployed
     #[arg(long, default_value = ".", value_parser = inner_path)]
     pub path: String,

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use serde_json::{Value, json};
 
 use super::args::{self, Format};
 use super::output::Output;
 use super::progress::Progress;
 use super::{Success, text};
-use crate::diagnostic::{Diagnostic, printable};
-use crate::git::Location;
+use crate::diagnostic::{Diagnostic, count, printable};
+use crate::fleet::{InstanceName, RevisionId};
+use crate::forge::Forge;
+use crate::git::{Location, Source};
 use crate::preview::layout::{self, Line, Section, Span};
 use crate::preview::{self, Preview, Setting};
 use crate::reconcile::Recording;
@@ -18,53 +21,48 @@ pub async fn preview(args: args::Preview, output: &Output) -> Result<Success> {
     let progress = Progress::start();
     let mut source = args.git.open(&args.repo)?;
     // A clone lacks the commits of pull requests, and may be behind.
-    if let Some(origin) = source.origin().filter(|_| args.pull.is_some()) {
+    if let Some(origin) = source.origin().filter(|_| args.forge.forge.is_some()) {
         source = origin;
     }
-    let mut request = None;
-    if let Some((mut forge, number)) = args.forge.connect(&source)?.zip(args.pull) {
-        request = Some((forge.pull(number).await?, forge));
-    }
-    let find = |name: &str, flag: &str| {
-        let found = source.find(name)?;
-        found.with_context(|| {
-            format!(
-                "{} has no branch, tag or commit `{name}`; name another with {flag}",
-                source.location()
-            )
-        })
+    let (mut forge, source) = (args.forge.connect(&source)?, Arc::new(source));
+    let pull = match forge.as_mut().zip(args.pull) {
+        Some((forge, number)) => Some(forge.pull(number).await?),
+        None => None,
     };
+    let base = pull.as_ref().map_or(&args.base, |pull| &pull.base);
     let setting = Arc::new(Setting {
         git_dir: source.git_dir().to_owned(),
         path: args.path,
-        base: find(request.as_ref().map_or(&args.base, |(pull, _)| &pull.base), "--base")?,
+        base: find(&source, base, "--base")?,
         recording: Recording::read(&source, &args.name)?,
         given: args.values.into_iter().collect(),
         time_limit: args.timeout,
     });
     progress.report("planning");
-    let preview = match &request {
-        Some((pull, _)) => preview::preview_pull(&Arc::new(source), &setting, pull).await?,
-        None => {
+    let preview = match (&pull, &mut forge) {
+        (Some(pull), _) => preview::preview_pull(&source, &setting, pull).await?,
+        (None, Some(forge)) => {
+            drop(progress);
+            return refresh(forge, base, &source, &setting, &args.name, output).await;
+        }
+        (None, None) => {
             let checked_out = matches!(source.location(), Location::Local(_)).then_some("HEAD");
             let head = args
                 .head
                 .as_deref()
                 .or(checked_out)
                 .context("name the branch to merge with --head")?;
-            setting.preview(&find(head, "--head")?)?
+            setting.preview(&find(&source, head, "--head")?)?
         }
     };
     drop(progress);
 
-    let json =
-        if output.format == Format::Json { preview.to_json() } else { serde_json::Value::Null };
-    output.result(&json, || match output.format {
+    output.result(&preview.to_json(), || match output.format {
         Format::Markdown => preview::markdown(&preview, &args.name),
         Format::Html => crate::web::preview_file(&preview),
         _ => for_terminal(&preview),
     })?;
-    if let Some((pull, mut forge)) = request.filter(|_| args.post) {
+    if let Some((pull, mut forge)) = pull.zip(forge).filter(|_| args.post) {
         match preview::post(&mut forge, &pull, &args.name, &preview).await? {
             true => output.note(format_args!("Posted to pull request {}.", pull.number)),
             false => output.note(Diagnostic::warning(format!(
@@ -74,6 +72,45 @@ pub async fn preview(args: args::Preview, output: &Output) -> Result<Success> {
         }
     }
     Ok(preview.verdict.passes())
+}
+
+/// A pull request that fails is no fault of the base, and does not fail this.
+async fn refresh(
+    forge: &mut Forge,
+    base: &str,
+    source: &Arc<Source>,
+    setting: &Arc<Setting>,
+    name: &InstanceName,
+    output: &Output,
+) -> Result<Success> {
+    let (pulls, mut posted) = (forge.open_pulls(base).await?, Vec::new());
+    for pull in &pulls {
+        let outcome = async {
+            let preview = preview::preview_pull(source, setting, pull).await?;
+            preview::post(forge, pull, name, &preview).await.map(|_| preview)
+        };
+        match outcome.await {
+            Ok(Preview { verdict, summary, .. }) => posted.push((pull.number, verdict, summary)),
+            Err(error) => {
+                output.note(Diagnostic::error(format!("pull request {}: {error:#}", pull.number)))
+            }
+        }
+    }
+    let listed = posted.iter().map(|(number, verdict, summary)| json!({"pull": number, "verdict": verdict, "summary": summary}));
+    output.result(&json!({"previews": listed.collect::<Value>()}), || {
+        let lines = posted.iter().map(|(number, _, summary)| format!("{number}: {summary}\n"));
+        lines.chain([format!("Posted to {}.\n", count(posted.len(), "pull request"))]).collect()
+    })?;
+    Ok(posted.len() == pulls.len())
+}
+
+fn find(source: &Source, name: &str, flag: &str) -> Result<RevisionId> {
+    source.find(name)?.with_context(|| {
+        format!(
+            "{} has no branch, tag or commit `{name}`; name another with {flag}",
+            source.location()
+        )
+    })
 }
 
 fn for_terminal(preview: &Preview) -> String {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Once;
 
 use anyhow::{Context, Result};
-use git2::{Commit, Oid, Repository};
+use git2::{Commit, Oid, Repository, RepositoryOpenFlags};
 
 use super::commit_files::CommitFiles;
 use crate::fleet::{Moment, RevisionId};
@@ -26,9 +27,15 @@ pub enum Merge {
 }
 
 impl Scratch {
-    /// `git_dir` is that of a `Source`, which has checked whose it is.
+    /// `git_dir` is that of a `Source`, which has checked whose it is. A worker could not, as it has
+    /// no home in which to find `safe.directory`.
+    #[expect(unsafe_code, reason = "git2 offers this setting only as an unsafe function")]
     pub fn open(git_dir: &Path) -> Result<Self> {
-        let repository = Repository::open_bare(git_dir)
+        static SET: Once = Once::new();
+        // SAFETY: it writes a global of libgit2, once, before a worker opens its first repository.
+        SET.call_once(|| _ = unsafe { git2::opts::set_verify_owner_validation(false) });
+        let flags = RepositoryOpenFlags::NO_SEARCH | RepositoryOpenFlags::BARE;
+        let repository = Repository::open_ext(git_dir, flags, [""; 0])
             .with_context(|| format!("cannot open {}", git_dir.display()))?;
         repository.odb()?.add_new_mempack_backend(MEMORY_PRIORITY)?;
         Ok(Self(repository))

@@ -150,3 +150,13 @@ impl From<&Resources> for Amounts {
         }
     }
 }
+
+impl std::iter::Sum for Amounts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, it| Self {
+            cores: sum.cores + it.cores,
+            mebibytes: sum.mebibytes + it.mebibytes,
+            gpus: sum.gpus + it.gpus,
+        })
+    }
+}

@@ -9,7 +9,7 @@ use super::nodes::{CostChange, NodeChange, node_changes};
 use super::objects::{self, Objects};
 use super::stage::Rehearsal;
 use crate::fleet::{Address, AppName};
-use crate::plan::{FleetMap, Mode, Placement};
+use crate::plan::{FleetMap, Mode, Origin, Placement};
 use crate::reconcile::{MoveRow, ObjectDiff, Retained};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -26,6 +26,8 @@ pub struct Effect {
     pub edits_settings: bool,
     /// Whether Stowage pins and moves pods. If not, the nodes are only its advice.
     pub is_steered: bool,
+    /// Whether the base has pods that the snapshot lacks.
+    pub places_afresh: bool,
     /// Before and after.
     pub maps: [FleetMap; 2],
     pub diffs: Vec<ObjectDiff>,
@@ -60,36 +62,38 @@ impl Effect {
     pub(super) fn between(
         before: &Rehearsal,
         after: &Rehearsal,
+        objects: [&Objects; 2],
         edited_policies: Vec<String>,
     ) -> Self {
-        let objects = [before, after].map(objects::applied);
-        let changes = objects::changes(after, objects.each_ref());
+        let changes = objects::changes(after, objects);
         let (nodes, maps) = node_changes(&before.plan.planned_map, &after.plan.planned_map);
-        let planned_anyway: BTreeSet<_> =
-            before.plan.moves.iter().map(|it| (&it.pod, &it.to)).collect();
-        let moves =
-            after.plan.moves.iter().filter(|it| !planned_anyway.contains(&(&it.pod, &it.to)));
         let mut effect = Self {
             cost: CostChange::between(&before.plan, &after.plan, &nodes),
-            moves: moves.cloned().collect(),
             deleted: changes.deleted.iter().map(|(_, key)| key.to_string()).collect(),
             kept: changes.kept,
             findings: Findings::between(before, after, edited_policies, changes.warnings),
             edits_settings: before.head().config != after.head().config,
             is_steered: after.stage.mode == Mode::Move,
+            places_afresh: before
+                .decision
+                .plan
+                .placements()
+                .flat_map(|(_, it)| &it.pods)
+                .any(|pod| pod.origin == Origin::New),
             diffs: changes.diffs,
             nodes,
             maps,
             ..Self::default()
         };
-        effect.add_workloads([before, after], &objects, &changes.deleted);
+        effect.add_workloads([before, after], objects, &changes.deleted);
+        effect.add_moves(before, after);
         effect
     }
 
     fn add_workloads(
         &mut self,
         sides: [&Rehearsal; 2],
-        objects: &[Objects; 2],
+        objects: [&Objects; 2],
         deleted: &BTreeSet<Address>,
     ) {
         let [old, new] = sides.map(|side| {
@@ -100,8 +104,7 @@ impl Effect {
         for (address, (application, _)) in new.iter().chain(gone) {
             let (application, workload) = ((*application).clone(), address.1.name.clone());
             let [earlier, later] = [&old, &new].map(|side| side.get(address).map(|(_, it)| *it));
-            let [was, is] =
-                objects.each_ref().map(|side| side.get(*address).map(|(_, it)| &it.object));
+            let [was, is] = objects.map(|side| side.get(*address).map(|(_, it)| &it.object));
             let pods = earlier.zip(later).map_or(0, |(a, b)| b.replicas().min(a.pods.len() as u32));
             let changed_fields = was.zip(is).filter(|(was, is)| pods > 0 && was != is);
             let changed_fields = changed_fields.map(|(was, is)| objects::restart_causes(was, is));
@@ -116,6 +119,18 @@ impl Effect {
         }
         self.sizes.sort_by(|a, b| a.application.cmp(&b.application));
         self.restarts.sort_by(|a, b| a.application.cmp(&b.application));
+    }
+
+    /// A pod that restarts on another node is replaced once, and is among the restarts.
+    fn add_moves(&mut self, before: &Rehearsal, after: &Rehearsal) {
+        let anyway: BTreeSet<_> = before.plan.moves.iter().map(|it| (&it.pod, &it.to)).collect();
+        let restarted: BTreeSet<_> =
+            self.restarts.iter().map(|it| (&it.application, &it.workload)).collect();
+        let moves = after.plan.moves.iter().zip(after.decision.plan.moves()).filter(|(row, it)| {
+            !anyway.contains(&(&row.pod, &row.to))
+                && !restarted.contains(&(it.application, &it.placement.address.1.name))
+        });
+        self.moves = moves.map(|(row, _)| row.clone()).collect();
     }
 
     pub fn changes_cluster(&self) -> bool {

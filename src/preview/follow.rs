@@ -60,11 +60,13 @@ impl Follower {
     pub async fn run(mut self, interval: Duration) {
         let (mut revisions, mut records) =
             (self.feeds.revision.subscribe(), self.feeds.record.subscribe());
-        let mut attempts = BTreeMap::new();
+        let (mut attempts, mut retry) = (BTreeMap::new(), FIRST_RETRY);
         while records.wait_for(Option::is_some).await.is_ok() {
             revisions.mark_unchanged();
             let outcome = self.round(&mut attempts).await;
             self.feeds.report(Task::Preview, &outcome);
+            let pause = if outcome.is_ok() { interval } else { interval.min(retry) };
+            retry = if outcome.is_ok() { FIRST_RETRY } else { pause.saturating_mul(2) };
             let is_behind = attempts.values().any(|it| !it.was_caught_up);
             let has_caught_up = async {
                 _ = records
@@ -72,7 +74,7 @@ impl Follower {
                     .await;
             };
             tokio::select! {
-                () = sleep(interval) => {}
+                () = sleep(pause) => {}
                 () = self.feeds.pulls_changed.notified() => {}
                 _ = revisions.changed() => {}
                 () = has_caught_up, if is_behind && outcome.is_ok() => {}

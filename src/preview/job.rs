@@ -1,25 +1,24 @@
 //! Both sides of the worker that reads and plans a pull request.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::stage::{Rehearsal, Stage};
-use super::{Effect, Preview, SnapshotAge, SnapshotSource, Verdict, objects, verdict};
+use super::ground::{Ground, keep};
+use super::stage::Stage;
+use super::{Effect, Preview, SnapshotAge, Verdict, objects, verdict};
 use crate::ampl::MetricValues;
-use crate::diagnostic::{Diagnostic, Redactor, count};
-use crate::fleet::{AppName, ClusterName, Fleet, Moment, Object, PriceTable, RevisionId, Snapshot};
+use crate::diagnostic::{Diagnostic, count};
+use crate::fleet::{AppName, RevisionId};
 use crate::git::{Merge, Scratch};
-use crate::plan::{Explanation, Past};
-use crate::reconcile::{Context, Recording, SNAPSHOT_FILE, Verdicts, snapshot_files};
+use crate::plan::Explanation;
+use crate::reconcile::{PlanReport, Recording};
 use crate::render::{self, Revision, Scopes};
-use crate::repo::{self, METRICS_FILE, Repository, SnapshotFile};
-use crate::scale::{Standstill, model_digest};
+use crate::repo::{self, Repository};
 use crate::tools::worker::{self, Limits, TimeLimit, WorkerError};
 
 /// The hidden subcommands under which the binary calls `serve_preview` and `serve_explanation`.
@@ -75,12 +74,13 @@ impl Setting {
         }
     }
 
-    fn render(&self, git: &Scratch, id: &RevisionId, context: &Context) -> Result<Revision> {
+    pub(super) fn render(&self, git: &Scratch, id: &RevisionId) -> Result<Revision> {
         let repository = git.tree(id, &self.path)?.map_or_else(
             |why| Repository { problems: vec![Diagnostic::error(why)], ..Repository::default() },
             repo::load,
         );
-        let scopes = Scopes::built_in().with(context.cluster_wide.iter().cloned());
+        let known = self.recording.iter().flat_map(|it| it.context.cluster_wide.iter().cloned());
+        let scopes = Scopes::built_in().with(known);
         Ok(render::render(Some(id.clone()), repository, &scopes))
     }
 }
@@ -107,83 +107,73 @@ fn serve<Q: DeserializeOwned, R: Serialize>(
 
 fn preview(setting: &Setting, head: &RevisionId) -> Result<Preview> {
     let git = Scratch::open(&setting.git_dir)?;
-    let tree = match git.merge(&setting.base, head)? {
-        Merge::Clean(tree) => tree,
-        Merge::Conflicts(files) => {
+    let (base, merge) = std::thread::scope(|scope| {
+        let render_base = || setting.render(&Scratch::open(&setting.git_dir)?, &setting.base);
+        let base =
+            std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, render_base)?;
+        let merge = match git.merge(&setting.base, head)? {
+            Merge::Clean(tree) => Ok(setting.render(&git, &tree)?),
+            Merge::Conflicts(files) => Err(files),
+            Merge::Unrelated => bail!(
+                "the head and the base have no commit in common; if this is a shallow clone, run `git fetch --unshallow`"
+            ),
+        };
+        Ok((keep(base.join().map_err(|_| anyhow!("the base could not be read"))??), merge))
+    })?;
+    let mut merged = match merge {
+        Ok(merged) => merged,
+        Err(files) => {
             let summary =
                 format!("Cannot be merged: a conflict in {}.", count(files.len(), "file"));
             let preview = Preview::without_plan(Verdict::Conflict, summary, &setting.base, head);
             return Ok(Preview { conflicts: files.into_iter().collect(), ..preview });
         }
-        Merge::Unrelated => bail!(
-            "the head and the base have no commit in common; if this is a shallow clone, run `git fetch --unshallow`"
-        ),
     };
-    let context = setting.recording.as_ref().map(|it| it.context.clone()).unwrap_or_default();
-    let (base, mut merged) = std::thread::scope(|scope| {
-        let render_base =
-            || setting.render(&Scratch::open(&setting.git_dir)?, &setting.base, &context);
-        let base =
-            std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, render_base)?;
-        let merged = setting.render(&git, &tree, &context)?;
-        anyhow::Ok((base.join().map_err(|_| anyhow!("the base could not be read"))??, merged))
-    })?;
-    let edited_policies = keep_policies(&base, &mut merged);
+    let edited_policies = keep_policies(base, &mut merged);
+    let merged = keep(merged);
 
-    let mut ground =
-        Ground::new(setting, &git, context, &[(&base, &setting.base), (&merged, head)])?;
-    let mut edited_metrics = ground.metrics.clone();
-    for (name, edited) in &merged.applications {
-        let Some(recorded) = base.applications.get(name).filter(|it| it.metrics.is_some()) else {
-            continue;
-        };
-        edited_metrics.drop_redefined(recorded, edited);
-        if model_digest(recorded) != model_digest(edited) {
-            // On both sides, so that a shrink that is only waiting does not count as an effect.
-            ground.metrics.drop_pacing(name);
-            edited_metrics.drop_pacing(name);
-        }
-    }
-    let repriced =
-        (merged.config.prices != base.config.prices).then(|| ground.fleet(&merged.config.prices));
-    ground.with_base(setting, &git, &base, &[&merged], |before| {
-        let fleet = repriced.as_ref().unwrap_or(before.stage.fleet);
-        let stage = Stage { fleet, metrics: &edited_metrics, ..before.stage };
-        let mut after =
-            stage.rehearse(&merged, &before.last_good(), objects::inventory_after(&before))?;
-        let effect = Effect::between(&before, &after, edited_policies);
-        after.plan.revision = Some(head.clone());
-        after.plan.changes = effect.diffs.iter().map(|diff| diff.change.clone()).collect();
-        let (verdict, summary) = verdict::of(&effect);
-        Ok(Preview {
-            snapshot: Some(SnapshotAge::new(ground.source, ground.time)),
-            effect,
-            plan: json!(after.plan),
-            ..Preview::without_plan(verdict, summary, &setting.base, head)
-        })
+    let mut ground = Ground::new(setting, &git, &[(base, &setting.base), (merged, head)])?;
+    let metrics = keep(ground.metrics_after(base, merged));
+    let ground = keep(ground);
+    let before = keep(ground.rehearse(setting, &git, base, &[merged])?);
+    let is_repriced = merged.config.prices != base.config.prices;
+    let fleet = if is_repriced { keep(ground.fleet(merged)) } else { before.stage.fleet };
+    let applied = keep(objects::applied(before));
+    let inventory = keep(objects::inventory_after(before, applied));
+    let after = keep(Stage { fleet, metrics, ..before.stage }.rehearse(
+        merged,
+        &before.last_good(),
+        inventory,
+    )?);
+
+    let effect =
+        Effect::between(before, after, [applied, keep(objects::applied(after))], edited_policies);
+    let changes = effect.diffs.iter().map(|diff| diff.change.clone()).collect();
+    let plan = json!(PlanReport { revision: Some(head.clone()), changes, ..after.plan.clone() });
+    let (verdict, summary) = verdict::of(&effect);
+    let snapshot = Some(SnapshotAge::new(ground.source, ground.time));
+    Ok(Preview {
+        snapshot,
+        effect,
+        plan,
+        ..Preview::without_plan(verdict, summary, &setting.base, head)
     })
 }
 
 fn explain(setting: &Setting, name: &AppName) -> Result<Vec<Explanation>> {
     let git = Scratch::open(&setting.git_dir)?;
-    let context = setting.recording.as_ref().map(|it| it.context.clone()).unwrap_or_default();
-    let base = setting.render(&git, &setting.base, &context)?;
-    let ground = Ground::new(setting, &git, context, &[(&base, &setting.base)])?;
-    ground.with_base(setting, &git, &base, &[], |rehearsal| {
-        let newest = base.applications.get(name).filter(|it| it.is_valid());
-        let applied = rehearsal.decision.roster.entries.get(name).and_then(|entry| entry.current);
-        let Some(application) = newest.or(applied.map(|it| it.application)) else {
-            return Ok(Vec::new());
-        };
-        Ok(rehearsal.explain(application, |explain| {
-            application
-                .components
-                .iter()
-                .flat_map(|it| explain(&it.name))
-                .take(MOST_EXPLAINED)
-                .collect()
-        }))
-    })
+    let base = keep(setting.render(&git, &setting.base)?);
+    let ground = keep(Ground::new(setting, &git, &[(base, &setting.base)])?);
+    let rehearsal = keep(ground.rehearse(setting, &git, base, &[])?);
+    let newest = base.applications.get(name).filter(|it| it.is_valid());
+    let applied = rehearsal.decision.roster.entries.get(name).and_then(|entry| entry.current);
+    let Some(application) = newest.or(applied.map(|it| it.application)) else {
+        return Ok(Vec::new());
+    };
+    Ok(rehearsal.explain(application, |explain| {
+        let all = application.components.iter().flat_map(|it| explain(&it.name));
+        all.take(MOST_EXPLAINED).collect()
+    }))
 }
 
 /// The base's policies judge the merge result, whatever that does to them. Its own judge it too, as
@@ -194,114 +184,4 @@ fn keep_policies(base: &Revision, merged: &mut Revision) -> Vec<String> {
     let paths = edited.iter().map(|policy| policy.path.to_string()).collect();
     merged.policies.splice(..0, edited);
     paths
-}
-
-/// What is known of the cluster.
-struct Ground {
-    source: SnapshotSource,
-    time: Moment,
-    clusters: Vec<(ClusterName, Vec<Object>)>,
-    metrics: Standstill,
-    context: Context,
-}
-
-impl Ground {
-    /// Without a recording, the first of `revisions` that has a snapshot supplies it.
-    fn new(
-        setting: &Setting,
-        git: &Scratch,
-        context: Context,
-        revisions: &[(&Revision, &RevisionId)],
-    ) -> Result<Self> {
-        let file = |path: &str, text: &str| SnapshotFile { path: path.into(), bytes: text.into() };
-        let recorded;
-        let (source, time, snapshots, values) = match &setting.recording {
-            Some(Recording { is_live, time, snapshot, metrics, .. }) => {
-                let snapshots =
-                    BTreeMap::from([(ClusterName::local(), file(SNAPSHOT_FILE, snapshot))]);
-                recorded = (snapshots, file(METRICS_FILE, metrics));
-                let source = if *is_live {
-                    SnapshotSource::Reconciler
-                } else {
-                    SnapshotSource::StatusBranch
-                };
-                (source, *time, &recorded.0, Some(&recorded.1))
-            }
-            None => {
-                let mut sides =
-                    revisions.iter().zip([SnapshotSource::Base, SnapshotSource::PullRequest]);
-                let ((revision, commit), source) = sides.find(|((it, _), _)| !it.snapshots.is_empty()).context(
-                    "there is no snapshot to plan against; fetch the status branch of this --name, or run `stowage snapshot` and commit what it writes",
-                )?;
-                let path = repo::resolve(&setting.path, SNAPSHOT_FILE).unwrap_or_default();
-                (
-                    source,
-                    git.last_change(commit, &path)?,
-                    &revision.snapshots,
-                    revision.recorded_metrics.as_ref(),
-                )
-            }
-        };
-        let mut problems = Vec::new();
-        let clusters = snapshot_files(snapshots, &mut problems);
-        let mut metrics = Standstill::new(setting.given.clone());
-        problems.extend(values.and_then(|file| metrics.recall(file).err()));
-        if let Some(problem) = problems.iter().find(|problem| problem.is_error()) {
-            bail!("{}", problem.headline());
-        }
-        let clusters = clusters.into_iter().map(|(name, _, objects)| (name, objects)).collect();
-        Ok(Self { source, time, clusters, metrics, context })
-    }
-
-    /// As in a pass, an object that cannot be read is left out, and stops no other.
-    fn fleet(&self, prices: &PriceTable) -> Fleet {
-        let read = |objects| Snapshot::from_objects(objects, prices).0;
-        self.clusters.iter().map(|(name, objects)| (name.clone(), read(objects))).collect()
-    }
-
-    /// Rehearses the pass over the base. The Secrets of `others` are hidden too.
-    fn with_base<T>(
-        &self,
-        setting: &Setting,
-        git: &Scratch,
-        base: &Revision,
-        others: &[&Revision],
-        go_on: impl FnOnce(Rehearsal) -> Result<T>,
-    ) -> Result<T> {
-        let inventory = &self.context.inventory;
-        let redactor = |earlier: &[Revision]| {
-            let revisions = others.iter().copied().chain([base]).chain(earlier);
-            Redactor::new(revisions.flat_map(Revision::objects).map(|object| &object.0))
-        };
-        let now = (Moment::now().millis() / 1000).cast_unsigned();
-        let stage = Stage {
-            fleet: &self.fleet(&base.config.prices),
-            metrics: &self.metrics,
-            past: &Past { resting: inventory.resting(now), ..Past::default() },
-            mode: self.context.mode(),
-            verdicts: &Verdicts::default(),
-            redactor: &redactor(&[]),
-        };
-        let at_base = inventory.revisions.iter().filter(|(_, id)| **id == setting.base);
-        let mut last_good: BTreeMap<_, _> = at_base.map(|(name, _)| (name.clone(), base)).collect();
-        let rehearsal = stage.rehearse(base, &last_good, inventory.clone())?;
-
-        // Earlier commits take time to read, and matter only for what the base holds at them.
-        let roster = &rehearsal.decision.roster;
-        let behind = inventory.revisions.iter().filter(|(name, id)| {
-            **id != setting.base && (roster.is_held(name) || !base.is_complete())
-        });
-        let needed: BTreeSet<&RevisionId> = behind.clone().map(|(_, id)| id).collect();
-        let earlier: Vec<Revision> = needed
-            .into_iter()
-            .filter_map(|id| setting.render(git, id, &self.context).ok())
-            .collect();
-        if earlier.is_empty() {
-            return go_on(rehearsal);
-        }
-        let rendered = |id| earlier.iter().find(|revision| revision.id.as_ref() == Some(id));
-        last_good.extend(behind.filter_map(|(name, id)| Some((name.clone(), rendered(id)?))));
-        let stage = Stage { redactor: &redactor(&earlier), ..stage };
-        go_on(stage.rehearse(base, &last_good, inventory.clone())?)
-    }
 }

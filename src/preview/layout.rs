@@ -223,7 +223,14 @@ fn problem(problem: &Diagnostic) -> Vec<Line> {
 
 fn misfit(it: &Explanation) -> Vec<Line> {
     let conflict = listed(it.conflict.iter().map(|demand| vec![quoted(demand)]));
-    let first = [vec![quoted(&it.workload), words(" cannot have all of: ")], conflict].concat();
+    let first = [
+        vec![
+            quoted(&it.workload),
+            words(if it.conflict.len() > 1 { " cannot have all of: " } else { " cannot have " }),
+        ],
+        conflict,
+    ]
+    .concat();
     let remedies = it.remedies.iter().take(MOST_IN_A_LINE);
     [first]
         .into_iter()
@@ -263,6 +270,9 @@ fn notes(effect: &Effect) -> Vec<Line> {
         names("Held for want of room: ", held(Fault::Unplaced)),
         names("Held already, and not by this change: ", findings.held_in_base.iter().filter(|_| is_busy).collect()),
         effect.edits_settings.then(|| vec![quoted("stowage.toml"), words(" changes, and the merge result is planned with its new settings and prices")]),
+        (effect.places_afresh && !effect.nodes.is_empty()).then(|| {
+            vec![words("Some pods of the base do not run in the snapshot, so each plan places them afresh")]
+        }),
         (!effect.is_steered && !effect.nodes.is_empty()).then(|| {
             vec![words("Stowage does not steer pods in this cluster, so the scheduler may choose other nodes, at another cost")]
         }),

@@ -6,6 +6,7 @@
 mod effect;
 mod findings;
 mod follow;
+mod ground;
 mod job;
 pub mod layout;
 mod markdown;

@@ -42,14 +42,16 @@ pub fn applied<'a>(rehearsal: &'a Rehearsal) -> Objects<'a> {
     objects.collect()
 }
 
-pub fn inventory_after(rehearsal: &Rehearsal) -> Inventory {
-    let (objects, mut inventory) = (applied(rehearsal), rehearsal.inventory.clone());
-    for (address, _) in fates(rehearsal, &objects, &objects).filter(|(_, kept)| kept.is_none()) {
-        inventory.objects.remove(&address);
+pub fn inventory_after(rehearsal: &Rehearsal, applied: &Objects) -> Inventory {
+    let mut inventory = rehearsal.inventory.clone();
+    for (address, _) in fates(rehearsal, applied, applied).iter().filter(|(_, kept)| kept.is_none())
+    {
+        inventory.objects.remove(address);
     }
-    inventory.objects.extend(objects.into_iter().map(|(address, (name, _))| {
-        (address, InventoryEntry { application: name.clone(), uid: None, run: None })
-    }));
+    let entry = |name: &AppName| InventoryEntry { application: name.clone(), uid: None, run: None };
+    inventory.objects.append(
+        &mut applied.iter().map(|(address, (name, _))| (address.clone(), entry(name))).collect(),
+    );
     let revisions = rehearsal.last_good().into_iter();
     inventory.revisions.extend(revisions.filter_map(|(name, it)| Some((name, it.id.clone()?))));
     inventory
@@ -60,18 +62,21 @@ fn fates(
     rehearsal: &Rehearsal,
     applied: &Objects,
     known: &Objects,
-) -> impl Iterator<Item = (Address, Option<String>)> + use<> {
+) -> Vec<(Address, Option<String>)> {
+    if rehearsal.inventory.objects.keys().eq(applied.keys()) {
+        return Vec::new();
+    }
     let unknown = Object(Value::Null);
     let fates = prune::judge(
         rehearsal.head(),
-        &rehearsal.inventory,
+        rehearsal.inventory,
         applied.keys().cloned(),
         &rehearsal.decision.roster.held(),
         &Ok(BTreeSet::new()),
         |address, _| Fate::Delete(known.get(address).map_or(&unknown, |(_, it)| &it.object)),
     );
     let reason = |fate| if let Fate::Keep(reason) = fate { Some(reason) } else { None };
-    fates.into_iter().map(|(address, fate)| (address, reason(fate))).collect::<Vec<_>>().into_iter()
+    fates.into_iter().map(|(address, fate)| (address, reason(fate))).collect()
 }
 
 pub fn changes(after: &Rehearsal, [old, new]: [&Objects; 2]) -> Changes {
@@ -90,7 +95,7 @@ pub fn changes(after: &Rehearsal, [old, new]: [&Objects; 2]) -> Changes {
             warnings.extend(earlier.into_iter().flat_map(|it| immutable_changes(it, manifest)));
         }
     }
-    let fates: Vec<_> = fates(after, new, old).collect();
+    let fates = fates(after, new, old);
     for (address, reason) in &fates {
         let key = &address.1;
         match reason {

@@ -28,7 +28,7 @@ pub struct Rehearsal<'a> {
     pub decision: Decision<'a>,
     pub plan: PlanReport,
     /// As it was before.
-    pub inventory: Inventory,
+    pub inventory: &'a Inventory,
 }
 
 impl<'a> Stage<'a> {
@@ -36,13 +36,13 @@ impl<'a> Stage<'a> {
         self,
         head: &'a Revision,
         last_good: &BTreeMap<AppName, &'a Revision>,
-        inventory: Inventory,
+        inventory: &'a Inventory,
     ) -> Result<Rehearsal<'a>> {
         let world = World {
             fleet: self.fleet,
             metrics: &self.metrics.given,
             demand: &|input, application| self.metrics.demand(input, application),
-            inventory: &inventory,
+            inventory,
             past: self.past,
             mode: self.mode,
             report: &|_| {},

@@ -40,6 +40,7 @@ pub struct Decision<'a> {
 pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>> {
     loop {
         let active = roster.active();
+        let mut leaving = prune::leaving(&roster, world.inventory);
         let common = Demands::from(Demand::from(world.metrics.clone()));
         let input = PlanInput {
             applications: active.iter().map(|version| version.application).collect(),
@@ -54,7 +55,7 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
             past: world.past,
             mode: world.mode,
             report: world.report,
-            leaving: &prune::leaving(&roster, world.inventory),
+            leaving: &leaving,
         };
         let own = input
             .applications
@@ -100,7 +101,7 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
                 violations.join("; ")
             )
         })?;
-        let leaving = prune::leaving(&roster, world.inventory);
+        leaving.retain(|_, owner| !roster.is_held(owner));
         return Ok(Decision { roster, plan, demands, leaving });
     }
 }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::NEW_ANSWER;
 use crate::fleet::{AppName, RevisionId};
 use crate::git::Commit;
 
@@ -45,15 +46,14 @@ pub fn read(waiting: &[&str], commits: Vec<Commit>) -> Vec<HistoryEntry> {
 impl HistoryEntry {
     /// With only the decisions about this application, if there are any.
     pub fn about(&self, application: &AppName, workloads: &[&str]) -> Option<Self> {
-        let heading = format!("The model of {application} has");
+        let heading = format!("{NEW_ANSWER} {application} has");
         let is_own =
             |line: &&str| line.split(' ').next().is_some_and(|first| workloads.contains(&first));
-        let own =
-            self.decisions.iter().map(|paragraph| match paragraph.starts_with("The model of ") {
-                true if paragraph.starts_with(&heading) => paragraph.clone(),
-                true => String::new(),
-                false => paragraph.lines().filter(is_own).join("\n"),
-            });
+        let own = self.decisions.iter().map(|paragraph| match paragraph.starts_with(NEW_ANSWER) {
+            true if paragraph.starts_with(&heading) => paragraph.clone(),
+            true => String::new(),
+            false => paragraph.lines().filter(is_own).join("\n"),
+        });
         let decisions: Vec<String> = own.filter(|paragraph| !paragraph.is_empty()).collect();
         (!decisions.is_empty()).then(|| Self { decisions, ..self.clone() })
     }

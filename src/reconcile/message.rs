@@ -9,6 +9,8 @@ use super::{PlanReport, StatusReport};
 use crate::diagnostic::printable;
 use crate::fleet::{RevisionId, json};
 
+/// How the paragraph about a model begins.
+pub const NEW_ANSWER: &str = "The model of";
 const MOST_LINES: usize = 12;
 
 /// `before` is the plan of the last status commit.
@@ -55,7 +57,7 @@ fn new_answer(now: &PlannedApplication, before: &Value) -> Option<String> {
     };
     Some(format!(
         "\n{}{}{}",
-        section(format!("The model of {} has a new answer:", now.name), variables),
+        section(format!("{NEW_ANSWER} {} has a new answer:", now.name), variables),
         section("Why:".to_owned(), causes.chain(room).collect()),
         section("As a result:".to_owned(), changes(&now.objectives, "objectives")),
     ))

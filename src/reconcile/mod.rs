@@ -39,6 +39,7 @@ pub use diff::ObjectDiff;
 pub use dry_run::{DryRun, dry_run};
 pub use feeds::{Feeds, Task};
 pub use history::HistoryEntry;
+pub use message::NEW_ANSWER;
 pub use offline::{Comparison, Outlook, WhatIf, snapshot_files};
 pub use pass::{Reconciler, Settings};
 pub use plan_report::{MoveRow, PlacementRow, PlanReport, PlanState, PlannedApplication};

@@ -122,6 +122,9 @@ impl<'a> Roster<'a> {
         let addresses =
             |version: &Version<'a>| version.application.addressed().map(|(address, _)| address);
         let mut active: Vec<Version> = versions(false).collect();
+        if versions(true).next().is_none() {
+            return active;
+        }
         let mut taken: BTreeSet<Address> = active.iter().flat_map(addresses).collect();
         for version in versions(true) {
             if addresses(&version).all(|address| !taken.contains(&address)) {

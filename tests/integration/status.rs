@@ -58,7 +58,7 @@ fn the_branch_has_its_files_and_no_history_in_common_with_the_source() {
     let files = scenario.git(&["ls-tree", "-r", "--name-only", &branch]);
     assert_eq!(
         files,
-        "STATUS.md\nmanifests/shop.yaml\nplan.json\nsnapshot/local.json\nsnapshot/metrics.yaml\nstatus.json"
+        "STATUS.md\ncontext.json\nmanifests/shop.yaml\nplan.json\nsnapshot/local.json\nsnapshot/metrics.yaml\nstatus.json"
     );
     Run::of(scenario.command("git").args(["merge-base", "main", &branch])).exits(1);
     let shop = json!({"name": "shop", "state": "applied", "healthy": true, "revision": revision, "unhealthy": [], "problems": []});

@@ -8,6 +8,7 @@ use crate::ampl::{Constraint, Instance};
 use crate::diagnostic::quoted_list;
 use crate::fleet::{Address, AppName, ComponentName};
 use crate::plan::{ApplicationPlan, PlanInput};
+use crate::plan::{Demand, Sizes};
 use crate::render::Application;
 use crate::solver::{Effort, Goal, Problem, Row, Solution, Status};
 
@@ -93,7 +94,16 @@ impl Task<'_> {
         (variable.lower, variable.upper) =
             (self.lower_bound(setting), chosen[index] - setting.step());
         if variable.upper < variable.lower - TOLERANCE {
-            return "that is its lower bound".to_owned();
+            let (name, Demand { fixed, at_least, .. }) = (&setting.binding.variable, self.demand);
+            let is_kept = |sizes: &Sizes| {
+                sizes.get(name).is_some_and(|it| (it - chosen[index]).abs() < setting.step())
+            };
+            return match (is_kept(fixed), is_kept(at_least)) {
+                (true, _) => "a change would restart pods, so it waits",
+                (_, true) => "metrics do not lower a memory limit",
+                _ => "that is its lower bound",
+            }
+            .to_owned();
         }
         variable.upper = variable.upper.max(variable.lower);
         if self.demand.toward.is_some() && self.demand.reading.gaps.is_empty() {

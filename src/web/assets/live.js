@@ -31,7 +31,10 @@ function show(page) {
       continue;
     }
     served.set(part.id, part.outerHTML);
-    part.querySelector("details")?.toggleAttribute("open", !!shown.querySelector("details[open]"));
+    const open = [...shown.querySelectorAll("details[open]")].map((details) => details.id);
+    for (const details of part.querySelectorAll("details")) {
+      details.open = open.includes(details.id);
+    }
     shown.replaceWith(part);
   }
   return isWhole;

@@ -6,15 +6,15 @@ use super::chart::chart;
 use super::frame::{Page, Tab};
 use super::graph::graph;
 use super::parts::{self, badge};
-use crate::diagnostic::{printable, quoted_list};
-use crate::plan::{Explanation, describe_nodes};
+use crate::diagnostic::quoted_list;
+use crate::plan::Explanation;
 use crate::web::dashboard::ApplicationView;
 
 const MOST_ENTRIES: usize = 20;
 
 pub fn page(view: &ApplicationView) -> Page {
     let status = &view.status;
-    let title = printable(status.name.as_str());
+    let title = status.name.to_string();
     let body = html! {
         div #title .title {
             h1 { (title) }
@@ -26,17 +26,22 @@ pub fn page(view: &ApplicationView) -> Page {
             section.card {
                 h2 { "Components" }
                 (graph(view))
-                @for object in &status.unhealthy { p.muted { (printable(&object.object)) ": " (object.reason) } }
+                @for object in &status.unhealthy { p.muted { (object.object) ": " (object.reason) } }
             }
             section.card { h2 { "Pods" } (pods(view)) }
         }
         div #metrics { @if !view.metrics.is_empty() { (metrics(view)) } }
         section #explanation .card {
             h2 { "Why this size, and why these nodes" @if !view.explanation.is_current { span.muted { "working it out…" } } }
-            @if let Some(delay) = view.plan.and_then(|plan| plan.delay.as_ref()) { p { "Just now, " (printable(delay)) "." } }
-            @if let Some(error) = &view.explanation.error { p.muted { "There is no explanation: " (printable(error)) } }
+            @if let Some(delay) = view.plan.and_then(|plan| plan.delay.as_ref()) { p { "Just now, " (delay) "." } }
+            @if let Some(error) = &view.explanation.error { p.muted { "There is no explanation: " (error) } }
             @else if view.explanation.is_current && view.explanation.workloads.is_empty() { p.muted { "There are no pods to explain." } }
-            div.reasons { @for workload in &view.explanation.workloads { (explanation(workload)) } }
+            div.reasons {
+                @if let Some(binding) = view.explanation.workloads.iter().map(|it| &it.binding).find(|it| !it.is_empty()) {
+                    div { h3 { "The model" } (reasons(&[("Constraints that bind", binding.clone())])) }
+                }
+                @for workload in &view.explanation.workloads { (explanation(workload)) }
+            }
         }
         div #history {
             @if !view.history.is_empty() {
@@ -54,7 +59,7 @@ fn pods(view: &ApplicationView) -> Markup {
                 thead { tr { th { "Workload" } th.number { "Replicas" } th { "Planned nodes" } } }
                 tbody {
                     @for row in &view.placements {
-                        tr { td.whole { (printable(&row.workload)) } td.number { (row.replicas) } td { (describe_nodes(&row.nodes, row.pending)) } }
+                        tr { td.whole { (row.workload) } td.number { (row.replicas) } td { (parts::nodes(row)) } }
                     }
                 }
             } }
@@ -71,13 +76,13 @@ fn metrics(view: &ApplicationView) -> Markup {
                     li {
                         (badge((parts::slo_tone(slo), slo.state.to_string())))
                         div {
-                            strong { (printable(&slo.name)) } " is violated when " code { (printable(&slo.violated_when)) }
-                            div.muted { "Now " (printable(&slo.verdict())) "; " (slo.time_in_violation()) " in violation so far" }
+                            strong { (slo.name) } " is violated when " code { (slo.violated_when) }
+                            div.muted { "Now " (slo.verdict()) "; " (slo.time_in_violation()) " in violation so far" }
                         }
                     }
                 }
                 @for anomaly in &view.status.anomalies {
-                    li { (badge((parts::Tone::Wary, "anomaly"))) div { (printable(&anomaly.to_string())) } }
+                    li { (badge((parts::Tone::Wary, "anomaly"))) div { (anomaly) } }
                 }
             }
             div.charts { @for series in &view.metrics { (chart(series)) } }
@@ -88,9 +93,8 @@ fn metrics(view: &ApplicationView) -> Markup {
 fn explanation(it: &Explanation) -> Markup {
     let removed =
         it.removed.iter().map(|(rule, nodes)| format!("{rule}: {}", quoted_list(nodes))).collect();
-    let lists: [(&str, Vec<String>); 6] = [
+    let lists: [(&str, Vec<String>); 5] = [
         ("Size", it.size.clone()),
-        ("Constraints that bind", it.binding.clone()),
         ("Ruled out", removed),
         ("Next best", it.describe_next_best().into_iter().collect()),
         ("Cannot be met together", it.conflict.clone()),
@@ -98,12 +102,18 @@ fn explanation(it: &Explanation) -> Markup {
     ];
     html! {
         div {
-            h3 { (printable(&it.workload)) span.muted { (printable(&it.requests)) } }
-            dl {
-                @for (heading, lines) in lists.iter().filter(|(_, lines)| !lines.is_empty()) {
-                    dt { (heading) }
-                    dd { @for line in lines { div { (parts::with_code(line)) } } }
-                }
+            h3 { (it.workload) span.muted { (it.requests) } }
+            (reasons(&lists))
+        }
+    }
+}
+
+fn reasons(lists: &[(&str, Vec<String>)]) -> Markup {
+    html! {
+        dl {
+            @for (heading, lines) in lists.iter().filter(|(_, lines)| !lines.is_empty()) {
+                dt { (heading) }
+                dd { @for line in lines { div { (parts::with_code(&parts::shortened(line))) } } }
             }
         }
     }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use maud::{Markup, html};
 
-use crate::diagnostic::{figure, printable};
+use crate::diagnostic::figure;
 use crate::fleet::Moment;
 use crate::web::series::Series;
 
@@ -36,9 +36,9 @@ pub fn chart(series: &Series) -> Markup {
     html! {
         figure.chart {
             figcaption {
-                span { (printable(&series.name)) @if series.series > 1 { span.muted { " highest of " (series.series) } } }
+                span { (series.name) @if series.series > 1 { span.muted { " highest of " (series.series) } } }
                 @match present {
-                    Some(value) => strong { (figure(value)) " " span.muted { (printable(&series.unit)) } },
+                    Some(value) => strong { (figure(value)) " " span.muted { (series.unit) } },
                     None => span.badge.wary { "no value" },
                 }
             }

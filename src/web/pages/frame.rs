@@ -1,8 +1,10 @@
 //! What surrounds each page, on the dashboard or in a file.
 
+use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::{LOGO, STYLE};
+use crate::diagnostic::printable;
 use crate::reconcile::Record;
 use crate::web::Dashboard;
 
@@ -82,5 +84,6 @@ fn document(title: &str, head: &Markup, banner: &Markup, body: &Markup) -> Strin
             body { header { div { (banner) } } main { (body) } }
         }
     };
-    document.into_string()
+    // Escaping leaves control characters, and the marks that reorder text.
+    document.into_string().split('\n').map(printable).join("\n")
 }

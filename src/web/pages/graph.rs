@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 
 use super::parts::Tone;
-use crate::diagnostic::{count, printable};
+use crate::diagnostic::count;
 use crate::render::OutlinedComponent;
 use crate::web::dashboard::ApplicationView;
 
@@ -105,9 +105,9 @@ fn component_box(view: &ApplicationView, component: &OutlinedComponent) -> Marku
         tone.unwrap_or(if view.status.revision.is_some() { Tone::Good } else { Tone::Plain });
     let placements = view.placements.iter().filter(|row| row.component == component.name);
     let pods = placements.map(|row| row.replicas as usize).reduce(|a, b| a + b);
-    let name = printable(component.name.as_str());
+    let name = component.name.as_str();
     html! {
-        title { (name) ": " (printable(&component.objects.join(", "))) }
+        title { (name) ": " (component.objects.join(", ")) }
         rect width=(BOX[0]) height=(BOX[1]) rx="8" {}
         circle.(tone.class()) cx="17" cy="18" r="4" {}
         text.name x="29" y="23" {

@@ -1,15 +1,19 @@
 //! Clusters, zones and nodes, with how full each node is and with what.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use maud::{Markup, html};
 
-use super::parts::percent;
-use crate::diagnostic::{count, figure, printable};
+use super::parts::{money, percent};
+use crate::diagnostic::figure;
+use crate::fleet::NodeName;
 use crate::plan::{Amounts, FleetMap, MappedNode, Tenant};
 
 /// With more nodes than this, each is a square that opens its card.
 const MOST_CARDS: usize = 24;
+const MOST_KINDS: usize = 8;
 const MOST_TENANTS: usize = 12;
 const COLOURS: usize = 10;
 const SHADES: f64 = 5.0;
@@ -38,7 +42,7 @@ pub fn single(map: &FleetMap) -> Markup {
 pub fn pair(titles: [&str; 2], [before, after]: [&FleetMap; 2]) -> Markup {
     let colours = &colours(&[before, after]);
     html! {
-        div.pair {
+        div.pair.sides {
             div { h3.side { (titles[0]) } (Drawing { name: "before", colours, other: Some(after) }.map(before)) }
             div { h3.side { (titles[1]) } (Drawing { name: "after", colours, other: Some(before) }.map(after)) }
         }
@@ -60,6 +64,49 @@ fn fullness(node: &MappedNode) -> f64 {
     let shares =
         RESOURCES.map(|(_, measure, ..)| requested(node, measure) / measure(&node.capacity));
     shares.into_iter().filter(|share| share.is_finite()).fold(0.0, f64::max)
+}
+
+/// The nodes in use as if they were one, with its largest applications for workloads.
+fn summary(nodes: &[(usize, &MappedNode)]) -> Markup {
+    let used = || nodes.iter().map(|(_, node)| *node).filter(|node| node.in_use);
+    let Some(first) = used().next() else { return html! {} };
+    let merged = |name: &str, tenants: &[Tenant]| Tenant {
+        application: tenants
+            .iter()
+            .map(|it| &it.application)
+            .all_equal_value()
+            .ok()
+            .cloned()
+            .flatten(),
+        workload: name.to_owned(),
+        pods: tenants.iter().map(|it| it.pods).sum(),
+        requests: tenants.iter().map(|it| it.requests).sum(),
+    };
+    let by_owner =
+        used().flat_map(|node| node.tenants.clone()).into_group_map_by(|it| it.application.clone());
+    let owners = by_owner
+        .iter()
+        .map(|(name, all)| merged(name.as_ref().map_or("other owners", |it| it.as_str()), all));
+    let mut tenants = owners
+        .sorted_by(|a, b| {
+            b.requests.cores.total_cmp(&a.requests.cores).then(a.workload.cmp(&b.workload))
+        })
+        .collect_vec();
+    if tenants.len() > COLOURS {
+        let rest = tenants.split_off(COLOURS - 1);
+        tenants.push(merged(&format!("{} others", rest.len()), &rest));
+    }
+    let whole = MappedNode {
+        name: NodeName::new("All nodes in use"),
+        tier: None,
+        ready: true,
+        hourly_price: used().map(|node| node.hourly_price).sum(),
+        capacity: used().map(|node| node.capacity).sum(),
+        tenants,
+        ..first.clone()
+    };
+    let colours = &whole.tenants.iter().map(|it| it.workload.as_str()).zip(0..).collect();
+    Drawing { name: "", colours, other: None }.card(0, &whole)
 }
 
 impl Drawing<'_> {
@@ -89,12 +136,40 @@ impl Drawing<'_> {
         html! {
             div.zone {
                 h3 {
-                    (printable(first.cluster.as_str()))
-                    @if let Some(zone) = &first.zone { " / " (printable(zone)) }
-                    span.muted { (used) " of " (count(nodes.len(), "node")) " in use" }
+                    (first.cluster)
+                    @if let Some(zone) = &first.zone { " / " (zone) }
+                    @if nodes.len() > 1 { span.muted { (used) " of " (nodes.len()) " nodes in use" } }
                 }
-                @if is_large { (self.tiles(nodes.to_vec())) } @else {
+                @if is_large { (summary(nodes)) (self.kinds(nodes)) } @else {
                     div.nodes { @for (index, node) in nodes { (self.card(*index, node)) } }
+                }
+            }
+        }
+    }
+
+    /// The most common sizes of node each have their own squares.
+    fn kinds(&self, nodes: &[(usize, &MappedNode)]) -> Markup {
+        let size = |node: &MappedNode| {
+            let parts = RESOURCES.iter().filter(|(_, measure, ..)| measure(&node.capacity) > 0.0);
+            let mut parts = parts.map(|(label, measure, unit, scale)| {
+                let amount = rounded(measure(&node.capacity) / scale);
+                if unit.is_empty() { format!("{amount} {label}") } else { amount + unit }
+            });
+            parts.join(", ")
+        };
+        let by_size = nodes.iter().copied().into_group_map_by(|(_, node)| size(node)).into_iter();
+        let mut kinds = by_size
+            .sorted_by_key(|(size, nodes)| (Reverse(nodes.len()), size.clone()))
+            .collect_vec();
+        if kinds.len() > MOST_KINDS {
+            let rest = kinds.drain(MOST_KINDS - 1..).flat_map(|(_, nodes)| nodes).collect();
+            kinds.push(("Other sizes".to_owned(), rest));
+        }
+        html! {
+            @for (size, nodes) in kinds {
+                div.kind {
+                    div { (size) span.muted { (nodes.iter().filter(|(_, node)| node.in_use).count()) " of " (nodes.len()) " in use" } }
+                    (self.tiles(nodes))
                 }
             }
         }
@@ -126,10 +201,10 @@ impl Drawing<'_> {
         html! {
             div.node.idle[!node.in_use].changed[self.differs(index, node)] {
                 h4 {
-                    span { (printable(node.name.as_str())) }
+                    span { (node.name) }
                     @if !node.ready { span.badge.bad { "not ready" } }
                     @if node.tier.as_deref() == Some("edge") { span.badge.plain { "edge" } }
-                    @if let Some(price) = node.hourly_price { span.price { (price) "/h" } }
+                    @if let Some(price) = node.hourly_price { span.price { (money(price)) "/h" } }
                 }
                 @for (label, measure, unit, scale) in RESOURCES {
                     @let [used, all] = [requested(node, measure), measure(&node.capacity)];
@@ -144,7 +219,7 @@ impl Drawing<'_> {
                 ul {
                     @for tenant in node.tenants.iter().take(MOST_TENANTS) {
                         li.(self.colour(tenant)) title=(tenant.application.as_ref().map_or("another owner's", |it| it.as_str())) {
-                            (printable(&tenant.workload)) @if tenant.pods > 1 { " ×" (tenant.pods) }
+                            (tenant.workload) @if tenant.pods > 1 { " ×" (tenant.pods) }
                         }
                     }
                     @if node.tenants.len() > MOST_TENANTS { li.muted { "and " (node.tenants.len() - MOST_TENANTS) " more" } }

@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::frame::{Page, Tab};
 use super::parts::{self, Tone, badge, figure_card};
 use super::{map, preview};
-use crate::diagnostic::{count, printable};
+use crate::diagnostic::count;
 use crate::fleet::AppName;
 use crate::reconcile::{ApplicationStatus, NodeChoice, Record, State};
 use crate::web::Dashboard;
@@ -18,6 +18,8 @@ const FIRST_ENTRIES: usize = 4;
 
 pub fn overview(dashboard: &Dashboard, record: &Record) -> Page {
     let (status, history) = (&record.status, dashboard.history());
+    let is_quiet = history.iter().all(|entry| entry.decisions.is_empty());
+    let latest = history.iter().filter(|entry| is_quiet || !entry.decisions.is_empty());
     let all = status.applications.len();
     let body = html! {
         h1 #title .unseen { "Overview" }
@@ -27,7 +29,7 @@ pub fn overview(dashboard: &Dashboard, record: &Record) -> Page {
             h2 { "Applications" @if all > FIRST_APPLICATIONS { a href="/applications" { "All " (all) } } }
             (table(record, status.applications.iter().collect(), FIRST_APPLICATIONS))
             @for kept in status.retained.iter().take(FIRST_APPLICATIONS) {
-                p.muted { (printable(&kept.object)) " has left Git and is kept: " (printable(&kept.reason)) }
+                p.muted { (kept.object) " has left Git and is kept: " (kept.reason) }
             }
             (parts::more(status.retained.len(), FIRST_APPLICATIONS))
         }
@@ -41,8 +43,8 @@ pub fn overview(dashboard: &Dashboard, record: &Record) -> Page {
                 (preview::rows(dashboard, FIRST_ENTRIES))
             }
             section.card {
-                h2 { "Latest decisions" @if history.len() > FIRST_ENTRIES { a href="/history" { "All" } } }
-                (parts::timeline(history.iter().take(FIRST_ENTRIES)))
+                h2 { "Latest decisions" a href="/history" { "All" } }
+                (parts::timeline(latest.take(FIRST_ENTRIES)))
             }
         }
     };

@@ -3,12 +3,16 @@
 use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::diagnostic::{Diagnostic, count, printable};
+use crate::diagnostic::{Diagnostic, count, figure};
 use crate::fleet::{AppName, Price};
 use crate::metric::{SloState, SloStatus};
-use crate::reconcile::{ApplicationStatus, HistoryEntry, PlanReport, State};
+use crate::plan::describe_nodes;
+use crate::reconcile::{
+    ApplicationStatus, HistoryEntry, NEW_ANSWER, PlacementRow, PlanReport, State,
+};
 
 const NOT_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+const MOST_NODES: usize = 3;
 const MOST_PROBLEMS: usize = 50;
 
 /// In the order in which things need attention.
@@ -37,7 +41,7 @@ pub fn badge((tone, text): (Tone, impl AsRef<str>)) -> Markup {
 
 pub fn link(application: &AppName) -> Markup {
     let name = utf8_percent_encode(application.as_str(), NOT_IN_A_PATH);
-    html! { a href={ "/applications/" (name) } { (printable(application.as_str())) } }
+    html! { a href={ "/applications/" (name) } { (application) } }
 }
 
 pub fn health(application: &ApplicationStatus) -> (Tone, &'static str) {
@@ -89,19 +93,39 @@ pub fn cost_card(plan: &PlanReport, label: &str, shown: Price) -> Markup {
     }
     let most = f64::from(shown.max(plan.hourly_cost).max(plan.cost_bound));
     let share = |price: Price| percent(f64::from(price), most);
-    let above = f64::from(shown) / f64::from(plan.cost_bound) - 1.0;
+    let gap = 1.0 - f64::from(plan.cost_bound) / f64::from(shown);
     let detail = html! {
         svg.bar aria-hidden="true" {
             rect.excess width=(share(shown)) height="100%" {}
             rect.bound width=(share(plan.cost_bound.min(shown))) height="100%" {}
         }
         @if shown == plan.cost_bound { "At the bound: no plan is cheaper" }
-        @else if above.is_finite() && above > 0.0 { (format!("{:.1}% over the bound of {}", above * 100.0, plan.cost_bound)) }
-        @else { "The bound is " (plan.cost_bound) }
-        @if shown != plan.hourly_cost { "; planned: " (plan.hourly_cost) }
+        @else if gap > 0.0 { (format!("Bound {}: no plan saves over {:.1}%", money(plan.cost_bound), (gap * 1000.0).ceil() / 10.0)) }
+        @else { "Bound " (money(plan.cost_bound)) }
+        @if shown != plan.hourly_cost { "; planned: " (money(plan.hourly_cost)) }
         @if !plan.unpriced_nodes.is_empty() { "; " (count(plan.unpriced_nodes.len(), "node")) " without a price" }
     };
-    figure_card(label, Tone::Plain, &shown.to_string(), &detail)
+    figure_card(label, Tone::Plain, &money(shown), &detail)
+}
+
+pub fn money(price: Price) -> String {
+    match f64::from(price) {
+        large @ 100.0.. => format!("{large:.0}"),
+        _ => price.to_string(),
+    }
+}
+
+/// Folded, if they are many.
+pub fn nodes(row: &PlacementRow) -> Markup {
+    let all = describe_nodes(&row.nodes, row.pending);
+    html! {
+        @if row.nodes.len() <= MOST_NODES { (all) } @else {
+            details id={ "nodes-" (row.application) "-" (row.workload) } {
+                summary { (row.nodes.len()) " nodes" @if row.pending > 0 { ", " (row.pending) " without room" } }
+                (all)
+            }
+        }
+    }
 }
 
 pub fn percent(part: f64, whole: f64) -> String {
@@ -136,26 +160,45 @@ pub fn more(all: usize, shown: usize) -> Markup {
     html! { @if all > shown { p.muted { "and " (all - shown) " more" } } }
 }
 
+/// The one-line decisions show, and what the models said is folded.
 pub fn timeline<'a>(entries: impl Iterator<Item = &'a HistoryEntry>) -> Markup {
     html! {
         ol.timeline {
             @for entry in entries {
-                li {
+                @let (reasons, changes): (Vec<_>, Vec<_>) = entry.decisions.iter().partition(|it| it.starts_with(NEW_ANSWER));
+                li.minor[entry.decisions.is_empty()] {
+                    @for line in changes.iter().flat_map(|it| it.lines()) { div.decision { (line) } }
                     div.muted {
-                        @if let Some(time) = &entry.time { time datetime=(time) { (time.replace('T', " ").replace('Z', " UTC")) } }
+                        @if let Some(time) = &entry.time { time datetime=(time) { (time.replace('T', " ").replace('Z', " UTC")) } " · " }
+                        (entry.summary)
                     }
-                    div { (entry.summary) }
-                    @for decision in &entry.decisions { pre { (decision) } }
+                    @if !reasons.is_empty() {
+                        details id=[entry.commit.as_ref().map(|it| format!("why-{it}"))] {
+                            summary { "The model's new answer" }
+                            @for reason in reasons { pre { (shortened(reason)) } }
+                        }
+                    }
                 }
             }
         }
     }
 }
 
+/// A solver's ten digits are more than a reader wants.
+pub fn shortened(text: &str) -> String {
+    let word = |word: &str| {
+        let number = word.trim_end();
+        let is_long = number.split_once('.').is_some_and(|(_, decimals)| decimals.len() > 4);
+        let short = number.parse().ok().filter(|_| is_long).map(figure);
+        short.map_or_else(|| word.to_owned(), |short| short + &word[number.len()..])
+    };
+    text.split_inclusive([' ', '\n']).map(word).collect()
+}
+
 /// Messages put names between backticks.
 pub fn with_code(message: &str) -> Markup {
     html! {
-        @for (index, part) in printable(message).split('`').enumerate() {
+        @for (index, part) in message.split('`').enumerate() {
             @if index % 2 == 1 { code { (part) } } @else { (part) }
         }
     }

@@ -4,8 +4,7 @@ use maud::html;
 
 use super::parts::{self, Tone, figure_card};
 use super::{frame, map};
-use crate::diagnostic::{count, printable};
-use crate::plan::describe_nodes;
+use crate::diagnostic::count;
 use crate::reconcile::{PlanReport, PlanState};
 
 pub fn plan_file(plan: &PlanReport) -> String {
@@ -29,7 +28,7 @@ pub fn plan_file(plan: &PlanReport) -> String {
             @if now == planned || now.nodes.iter().all(|node| !node.in_use) {
                 h2 { "Fleet" } (map::single(planned))
             } @else {
-                (map::pair([&format!("Now, at {} an hour", plan.current_hourly_cost), "Planned"], [now, planned]))
+                (map::pair([&format!("Now, at {} an hour", parts::money(plan.current_hourly_cost)), "Planned"], [now, planned]))
             }
         }
         section.card {
@@ -39,10 +38,10 @@ pub fn plan_file(plan: &PlanReport) -> String {
                 tbody {
                     @for row in &plan.placements {
                         tr {
-                            td.whole { (printable(row.application.as_str())) }
-                            td.whole { (printable(&row.workload)) }
+                            td.whole { (row.application) }
+                            td.whole { (row.workload) }
                             td.number { (row.replicas) }
-                            td { (describe_nodes(&row.nodes, row.pending)) }
+                            td { (parts::nodes(row)) }
                         }
                     }
                 }

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::frame::{self, Page, Tab};
 use super::map;
 use super::parts::{self, Tone, badge};
-use crate::diagnostic::{count, printable};
+use crate::diagnostic::count;
 use crate::preview::layout::{self, Line, Section, Span};
 use crate::preview::{OpenPreview, Preview, Verdict};
 use crate::web::Dashboard;
@@ -31,7 +31,7 @@ pub fn rows(dashboard: &Dashboard, most: usize) -> Markup {
                 li {
                     (verdict(preview.verdict))
                     div {
-                        a href={ "/previews/" (pull.number) } { "#" (pull.number) " " (printable(&pull.title)) }
+                        a href={ "/previews/" (pull.number) } { "#" (pull.number) " " (pull.title) }
                         div.muted { (preview.summary) }
                     }
                 }
@@ -41,11 +41,11 @@ pub fn rows(dashboard: &Dashboard, most: usize) -> Markup {
 }
 
 pub fn page(OpenPreview { pull, preview }: &OpenPreview) -> Page {
-    let title = format!("#{} {}", pull.number, printable(&pull.title));
+    let title = format!("#{} {}", pull.number, pull.title);
     let body = html! {
         div #title .title {
             h1 { (title) }
-            span.muted { "by " (printable(&pull.author)) }
+            span.muted { "by " (pull.author) }
             @if let Some(url) = &pull.url { a href=(url) { "Open on the forge" } }
         }
         (report(preview, MOST_ROWS))
@@ -82,7 +82,7 @@ fn report(preview: &Preview, most_rows: usize) -> Markup {
         }
         div #diffs {
             @if !diffs.is_empty() {
-                details.card {
+                details #folded .card {
                     summary { (count(diffs.len(), "object diff")) }
                     @for it in diffs.iter().take(most_rows) { (diff(&it.diff, most_rows)) }
                     (parts::more(diffs.len(), most_rows))
@@ -129,7 +129,7 @@ fn diff(text: &str, most_lines: usize) -> Markup {
     };
     let lines = text.split_terminator('\n');
     html! {
-        pre.diff { @for line in lines.clone().take(most_lines) { span.(class(line)) { (printable(line)) "\n" } } }
+        pre.diff { @for line in lines.clone().take(most_lines) { span.(class(line)) { (line) "\n" } } }
         (parts::more(lines.count(), most_lines))
     }
 }

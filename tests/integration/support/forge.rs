@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Repo, Run, eventually, isolated, shared_server};
+use super::{Reply, Repo, Run, eventually, isolated, request, shared_server};
 
-const USER: &str = "deployer";
+pub const USER: &str = "deployer";
 
 /// A real Gitea on loopback, which serves HTTPS and SSH.
 pub struct Forge {
@@ -41,7 +41,7 @@ impl Forge {
              [server]\nPROTOCOL = https\nDOMAIN = 127.0.0.1\nHTTP_ADDR = 127.0.0.1\nHTTP_PORT = {https_port}\n\
              CERT_FILE = {dir}/cert.pem\nKEY_FILE = {dir}/key.pem\nOFFLINE_MODE = true\n\
              START_SSH_SERVER = true\nBUILTIN_SSH_SERVER_USER = git\nSSH_LISTEN_HOST = 127.0.0.1\nSSH_PORT = {ssh_port}\n\
-             [database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n[cron.update_checker]\nENABLED = false\n"
+             [database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n[webhook]\nALLOWED_HOST_LIST = loopback\n[cron.update_checker]\nENABLED = false\n"
         );
         fs::write(home.join("app.ini"), settings).unwrap();
         let config = format!("--config={dir}/app.ini");
@@ -53,6 +53,7 @@ impl Forge {
             "admin",
             "user",
             "create",
+            "--admin",
             "--username",
             USER,
             "--password",
@@ -96,20 +97,55 @@ impl Forge {
         format!("ssh://git@127.0.0.1:{}/{USER}/{name}.git", self.ssh_port)
     }
 
-    fn post(&self, path: &str, body: &Value) {
+    /// Of the repository, such as `pulls/1`.
+    #[track_caller]
+    pub fn api(&self, repo: &Repo, method: &str, path: &str, body: &Value) -> Value {
+        self.api_as(USER, method, &format!("repos/{USER}/{}/{path}", repo.namespace), body)
+    }
+
+    #[track_caller]
+    pub fn api_as(&self, user: &str, method: &str, path: &str, body: &Value) -> Value {
+        let reply = self.try_as(user, method, path, body);
+        let log = || fs::read_to_string(self.home.join("err")).unwrap();
+        assert!(
+            (200..300).contains(&reply.status),
+            "{path}: {} {}\n{}",
+            reply.status,
+            reply.body,
+            log()
+        );
+        serde_json::from_str(&reply.body).unwrap_or(Value::String(reply.body))
+    }
+
+    pub fn try_as(&self, user: &str, method: &str, path: &str, body: &Value) -> Reply {
         let url = format!("https://127.0.0.1:{}/api/v1/{path}", self.https_port);
-        let login = format!("{USER}:{}", Self::PASSWORD);
-        let mut curl = isolated("curl", &self.home);
-        Run::of(curl.args([
-            "--fail-with-body",
-            "--cacert",
-            "cert.pem",
-            "--user",
-            &login,
-            "--json",
-            &body.to_string(),
-            &url,
-        ]))
-        .ok();
+        let (login, certificate) = (format!("{user}:{}", Self::PASSWORD), self.certificate());
+        let flags =
+            ["--cacert", certificate.to_str().unwrap(), "--user", &login, "--request", method];
+        request(&url, &[&flags[..], &["--json", &body.to_string()]].concat())
+    }
+
+    /// Makes the repository public, and gives one of its pages as a visitor gets it.
+    pub fn page(&self, repo: &Repo, path: &str) -> String {
+        let name = format!("{USER}/{}", repo.namespace);
+        self.api_as(USER, "PATCH", &format!("repos/{name}"), &json!({"private": false}));
+        let url = format!("https://127.0.0.1:{}/{name}/{path}", self.https_port);
+        request(&url, &["--cacert", self.certificate().to_str().unwrap()]).body
+    }
+
+    /// Makes an account that may write to the repository. Gives its name and a token of its own.
+    pub fn add_user(&self, repo: &Repo, role: &str) -> (String, String) {
+        let name = format!("{role}-{}", repo.namespace);
+        let account = json!({"username": name, "email": format!("{name}@example.com"), "password": Self::PASSWORD, "must_change_password": false});
+        self.post("admin/users", &account);
+        self.api(repo, "PUT", &format!("collaborators/{name}"), &json!({"permission": "write"}));
+        let wanted =
+            json!({"name": "token", "scopes": ["write:repository", "write:issue", "read:user"]});
+        let token = self.api_as(&name, "POST", &format!("users/{name}/tokens"), &wanted);
+        (name, token["sha1"].as_str().unwrap().to_owned())
+    }
+
+    fn post(&self, path: &str, body: &Value) {
+        self.api_as(USER, "POST", path, body);
     }
 }

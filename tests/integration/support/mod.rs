@@ -1,8 +1,11 @@
-//! What the tests share: the binary, repositories, the sandbox, a forge, monitoring servers and a webhook.
+//! What the tests share: the binary, repositories, the sandbox, forges, monitoring servers, a webhook and a browser.
 
+mod browser;
 pub mod fleet;
 mod forge;
+mod http;
 pub mod metrics;
+pub mod mock_forge;
 pub mod model;
 mod monitoring;
 mod repo;
@@ -14,7 +17,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-pub use forge::Forge;
+pub use browser::Browser;
+pub use forge::{Forge, USER};
+pub use http::{Reply, request};
 pub use monitoring::{Exporter, Netdata, Prometheus, free_address};
 use proptest::prelude::ProptestConfig;
 use proptest::test_runner::RngSeed;

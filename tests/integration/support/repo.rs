@@ -82,6 +82,22 @@ impl Repo {
         self.git(&["rev-parse", "HEAD"])
     }
 
+    /// Commits what there is to the base, and what `edit` then does to the branch `change`.
+    pub fn propose(&self, edit: impl FnOnce(&Self)) -> String {
+        if !self.git(&["status", "--porcelain"]).is_empty() {
+            self.commit();
+        }
+        self.git(&["checkout", "--quiet", "-B", "change"]);
+        edit(self);
+        let head = self.commit();
+        self.git(&["checkout", "--quiet", "main"]);
+        head
+    }
+
+    pub fn preview(&self, flags: &[&str]) -> Run {
+        self.stowage(&[&["preview", ".", "--base", "main", "--head", "change"], flags].concat())
+    }
+
     #[track_caller]
     pub fn git(&self, arguments: &[&str]) -> String {
         Run::of(self.command("git").args(arguments)).ok().stdout.trim().to_owned()
