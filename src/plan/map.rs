@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Plan;
 use crate::fleet::{
-    Address, AppName, CPU, ClusterName, Fleet, GPU, MEMORY, NodeName, ObjectKey, Price, Resources,
+    Address, AppName, CPU, ClusterName, Fleet, MEMORY, NodeName, ObjectKey, Price, Resources,
     TIER_LABEL, ZONE_LABEL,
 };
 
@@ -146,7 +146,9 @@ impl From<&Resources> for Amounts {
         Self {
             cores: resources.get(CPU).units(),
             mebibytes: resources.get(MEMORY).mebibytes(),
-            gpus: resources.get(GPU).units(),
+            gpus: resources
+                .iter()
+                .fold(0.0, |sum, (name, amount)| sum + gpus_in(name) * amount.units()),
         }
     }
 }
@@ -158,5 +160,14 @@ impl std::iter::Sum for Amounts {
             mebibytes: sum.mebibytes + it.mebibytes,
             gpus: sum.gpus + it.gpus,
         })
+    }
+}
+
+/// How many GPUs one unit of a resource is. Each vendor has a name of its own for them.
+fn gpus_in(resource: &str) -> f64 {
+    match resource.rsplit('/').next() {
+        Some("gpu") => 1.0,
+        Some("gpu-milli") => 0.001,
+        _ => 0.0,
     }
 }

@@ -10,6 +10,7 @@ use crate::diagnostic::quoted_list;
 use crate::plan::Explanation;
 use crate::web::dashboard::ApplicationView;
 
+const MOST_NAMED_NODES: usize = 5;
 const MOST_ENTRIES: usize = 20;
 
 pub fn page(view: &ApplicationView) -> Page {
@@ -91,11 +92,13 @@ fn metrics(view: &ApplicationView) -> Markup {
 }
 
 fn explanation(it: &Explanation) -> Markup {
-    let removed =
-        it.removed.iter().map(|(rule, nodes)| format!("{rule}: {}", quoted_list(nodes))).collect();
+    let removed = it.removed.iter().map(|(rule, nodes)| match nodes.len() {
+        ..=MOST_NAMED_NODES => format!("{rule}: {}", quoted_list(nodes)),
+        many => format!("{rule}: {many} nodes"),
+    });
     let lists: [(&str, Vec<String>); 5] = [
         ("Size", it.size.clone()),
-        ("Ruled out", removed),
+        ("Ruled out", removed.collect()),
         ("Next best", it.describe_next_best().into_iter().collect()),
         ("Cannot be met together", it.conflict.clone()),
         ("Any of these would help", it.remedies.clone()),

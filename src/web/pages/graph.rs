@@ -13,8 +13,10 @@ const MOST_COMPONENTS: usize = 60;
 const LONGEST_NAME: usize = 22;
 const BOX: [usize; 2] = [190, 52];
 const GAP: [usize; 2] = [70, 14];
+/// A wider one takes the whole row, and scrolls instead.
+const WIDEST_SHRUNK: usize = 600;
 /// Components without any arrow fill so many rows, and then the next column.
-const LOOSE_ROWS: usize = 4;
+const LOOSE_ROWS: usize = 6;
 
 struct Arrow {
     from: usize,
@@ -33,7 +35,7 @@ pub fn graph(view: &ApplicationView) -> Markup {
     html! {
         @if components.is_empty() { p.muted { "They show once the application is valid." } }
         div.scrolls {
-            svg.graph width=(width) height=(height) role="img" aria-label="The components, and which needs which" {
+            svg.graph.wide[width > WIDEST_SHRUNK] width=(width) height=(height) viewBox={ "0 0 " (width) " " (height) } role="img" aria-label="The components, and which needs which" {
                 marker #arrow viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" orient="auto" {
                     path d="M0 0 8 4 0 8z" {}
                 }

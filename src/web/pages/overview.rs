@@ -91,7 +91,7 @@ fn figures(Record { status, plan, .. }: &Record) -> Markup {
             (figure_card("Healthy applications", tone, &format!("{healthy} of {}", applications.len()), &html! {
                 @if held > 0 { (held) " held" } @else { "None is held" }
             }))
-            (figure_card("SLOs", slo_tone, &slo_state, &html! { (slos.count()) " in all" }))
+            (figure_card("SLOs", slo_tone, &slo_state, &html! { @match slos.count() { 0 => "Metric models define them", all => { (all) " in all" } } }))
             (figure_card("Nodes in use", Tone::Plain, &format!("{used} of {}", nodes.len()), &html! {
                 span title=[&status.node_choice_reason] { (count(pods as usize, "pod")) ", placed by " (chooser) }
                 @if !plan.moves.is_empty() { "; " (plan.moves.len()) " to move" }
