@@ -206,9 +206,9 @@ pub struct Preview {
     /// Post the preview of each open pull request into --base anew, as after that has moved
     #[arg(long, group = "pulls", requires = "forge", conflicts_with = "head")]
     pub refresh: bool,
-    /// The folder of the repository that is deployed
-    #[arg(long, default_value = ".", value_parser = inner_path)]
-    pub path: String,
+    /// The folder of the repository that is deployed [default: the reconciler's, or .]
+    #[arg(long, value_parser = inner_path)]
+    pub path: Option<String>,
     /// The reconciler's name; each has its own status branch and comment
     #[arg(long, default_value = "default")]
     pub name: InstanceName,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::args::{self, Format};
@@ -15,7 +15,7 @@ use crate::forge::Forge;
 use crate::git::{Location, Source};
 use crate::preview::layout::{self, Line, Section, Span};
 use crate::preview::{self, Preview, Setting};
-use crate::reconcile::Recording;
+use crate::reconcile::{Recording, status_branch};
 
 pub async fn preview(args: args::Preview, output: &Output) -> Result<Success> {
     let progress = Progress::start();
@@ -30,11 +30,24 @@ pub async fn preview(args: args::Preview, output: &Output) -> Result<Success> {
         None => None,
     };
     let base = pull.as_ref().map_or(&args.base, |pull| &pull.base);
+    let recording = Recording::read(&source, &args.name)?;
+    let deployed = recording.as_ref().and_then(|it| it.context.path.clone());
+    if let Some((deployed, _)) = deployed.as_ref().zip(args.path.as_ref()).filter(|(a, b)| a != b) {
+        let deployed = if deployed.is_empty() { "." } else { deployed };
+        bail!(
+            "the reconciler `{}` deploys the folder `{deployed}`; correct --path or --name",
+            args.name
+        );
+    }
+    if recording.is_none() && !args.name.is_default() {
+        output
+            .note(Diagnostic::warning(format!("there is no branch {}", status_branch(&args.name))));
+    }
     let setting = Arc::new(Setting {
         git_dir: source.git_dir().to_owned(),
-        path: args.path,
+        path: args.path.or(deployed).unwrap_or_default(),
         base: find(&source, base, "--base")?,
-        recording: Recording::read(&source, &args.name)?,
+        recording,
         given: args.values.into_iter().collect(),
         time_limit: args.timeout,
     });

@@ -102,14 +102,16 @@ impl Redactor {
 /// A copy of `object` in which, if it is a Secret, every value is replaced.
 pub fn hide_secret_values(object: &Value) -> Value {
     let mut shown = object.clone();
-    if let Some(Value::Object(data)) = shown.get_mut("data").filter(|_| is_secret(object)) {
-        data.values_mut().for_each(|value| *value = BASE64_STANDARD.encode(HIDDEN).into());
+    for field in ["data", "stringData"].into_iter().filter(|_| is_secret(object)) {
+        let values = shown.get_mut(field).and_then(Value::as_object_mut).into_iter().flatten();
+        values.for_each(|(_, value)| *value = BASE64_STANDARD.encode(HIDDEN).into());
     }
     shown
 }
 
+/// Also with a slip in its `apiVersion`.
 fn is_secret(object: &Value) -> bool {
-    object["apiVersion"] == "v1" && object["kind"] == "Secret"
+    object["kind"] == "Secret"
 }
 
 #[cfg(test)]

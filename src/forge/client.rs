@@ -292,7 +292,7 @@ fn hint(status: StatusCode) -> &'static str {
             "; the token must be allowed to read its own account and pull requests, and to write comments and commit statuses"
         }
         StatusCode::NOT_FOUND => {
-            "; check --forge-api and --project, and that the token may see the repository"
+            "; check that it exists, that the token may see it, and --forge-api and --project"
         }
         status if status.is_redirection() => "; give the new address with --forge-api",
         _ => "",

@@ -9,7 +9,7 @@ use git2::{Commit, Oid, Repository, RepositoryOpenFlags};
 
 use super::commit_files::CommitFiles;
 use crate::fleet::{Moment, RevisionId};
-use crate::repo::Tree;
+use crate::repo::{Entry, Files, Tree};
 
 /// Above that of the stores on disk, so that writes go to memory.
 const MEMORY_PRIORITY: i32 = 1_000;
@@ -63,6 +63,14 @@ impl Scratch {
     /// The files under `path` in a commit or a merge. The inner error is its own fault.
     pub fn tree(&self, revision: &RevisionId, path: &str) -> Result<Result<Tree, String>> {
         Ok(Tree::read(&CommitFiles::new(&self.0, revision)?, path))
+    }
+
+    pub fn has(&self, revision: &RevisionId, path: &str) -> bool {
+        // The first part may be a link, which `tree` follows.
+        let first = path.split('/').next().unwrap_or_default();
+        let files = CommitFiles::new(&self.0, revision).ok();
+        let entry = |path| files.as_ref()?.entry(path).ok()?;
+        entry(path).is_some() || matches!(entry(first), Some(Entry::Link { .. }))
     }
 
     /// When what is at `path` last changed, up to this commit.

@@ -61,7 +61,7 @@ impl Source {
             });
         };
         let repository = Repository::open(path).map_err(|error| match error.code() {
-            ErrorCode::NotFound => anyhow!("{location} is not the top folder of a Git repository; for a folder inside one, add --path"),
+            ErrorCode::NotFound => anyhow!("{location} is not the top folder of a Git repository; name that, and the folder inside it with --path"),
             _ => anyhow!("cannot open {location}: {}", error.message()),
         })?;
         let location = Location::Local(path.canonicalize()?);

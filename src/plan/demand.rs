@@ -26,9 +26,11 @@ pub struct Demand {
     /// What was measured when this size was called for. A forecast or a wait makes it differ.
     #[serde(skip_serializing_if = "MetricValues::is_empty")]
     pub measured: MetricValues,
-    /// Of the metrics that the plan does not read. They are recorded for judging SLOs.
+    /// These two are only recorded, for previews: each metric's latest value, and any forecast.
     #[serde(skip_serializing_if = "MetricValues::is_empty")]
-    pub others: MetricValues,
+    pub present: MetricValues,
+    #[serde(skip_serializing_if = "MetricValues::is_empty")]
+    pub expected: MetricValues,
     /// These two give way where the model would not allow them whatever the metrics are.
     #[serde(skip_serializing_if = "Sizes::is_empty")]
     pub fixed: Sizes,

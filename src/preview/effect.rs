@@ -19,6 +19,8 @@ pub struct Effect {
     pub nodes: Vec<NodeChange>,
     pub restarts: Vec<Restart>,
     pub moves: Vec<MoveRow>,
+    /// Those that are applied all the same: of a DaemonSet or an autoscaler, or in an elastic cluster.
+    pub pods_without_room: usize,
     pub deleted: Vec<String>,
     pub kept: Vec<Retained>,
     #[serde(flatten)]
@@ -65,13 +67,13 @@ impl Effect {
         objects: [&Objects; 2],
         edited_policies: Vec<String>,
     ) -> Self {
-        let changes = objects::changes(after, objects);
+        let changes = objects::changes([before, after], objects);
         let (nodes, maps) = node_changes(&before.plan.planned_map, &after.plan.planned_map);
         let mut effect = Self {
             cost: CostChange::between(&before.plan, &after.plan, &nodes),
             deleted: changes.deleted.iter().map(|(_, key)| key.to_string()).collect(),
             kept: changes.kept,
-            findings: Findings::between(before, after, edited_policies, changes.warnings),
+            findings: Findings::between(before, after, edited_policies),
             edits_settings: before.head().config != after.head().config,
             is_steered: after.stage.mode == Mode::Move,
             places_afresh: before
@@ -106,6 +108,12 @@ impl Effect {
             let [earlier, later] = [&old, &new].map(|side| side.get(address).map(|(_, it)| *it));
             let [was, is] = objects.map(|side| side.get(*address).map(|(_, it)| &it.object));
             let pods = earlier.zip(later).map_or(0, |(a, b)| b.replicas().min(a.pods.len() as u32));
+            let partition = is.and_then(|it| {
+                it.at(&["spec", "updateStrategy", "rollingUpdate", "partition"]).as_u64()
+            });
+            let pods = pods.saturating_sub(partition.unwrap_or(0).try_into().unwrap_or(u32::MAX));
+            let [waiting, will_wait] = [earlier, later].map(|it| it.map_or(0, |it| it.pending));
+            self.pods_without_room += will_wait.saturating_sub(waiting) as usize;
             let changed_fields = was.zip(is).filter(|(was, is)| pods > 0 && was != is);
             let changed_fields = changed_fields.map(|(was, is)| objects::restart_causes(was, is));
             if let Some(changed_fields) = changed_fields.filter(|fields| !fields.is_empty()) {
@@ -138,6 +146,15 @@ impl Effect {
             && self.nodes.is_empty()
             && self.moves.is_empty()
             && self.cost.monthly_change == 0.0)
+    }
+}
+
+impl Resizing {
+    pub fn shrinks(&self) -> bool {
+        self.before
+            .as_ref()
+            .zip(self.after.as_ref())
+            .is_some_and(|(old, new)| new.replicas < old.replicas)
     }
 }
 

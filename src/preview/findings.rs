@@ -51,14 +51,9 @@ pub struct NewSlo {
 }
 
 impl Findings {
-    pub fn between(
-        before: &Rehearsal,
-        after: &Rehearsal,
-        edited_policies: Vec<String>,
-        warnings: Vec<Diagnostic>,
-    ) -> Self {
+    pub fn between(before: &Rehearsal, after: &Rehearsal, edited_policies: Vec<String>) -> Self {
         let general = new_among(&after.plan.problems, &before.plan.problems).into_iter().cloned();
-        let problems = general.chain(warnings).collect();
+        let problems = general.collect();
         let mut findings = Self { edited_policies, problems, ..Self::default() };
         let holds = after.decision.roster.entries.values().map(|entry| entry.hold);
         for (planned, hold) in after.plan.applications.iter().zip(holds) {

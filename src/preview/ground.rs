@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result, bail};
 
+use super::server::Offer;
 use super::stage::{Rehearsal, Stage};
 use super::{Setting, SnapshotSource};
 use crate::diagnostic::Redactor;
@@ -13,7 +14,7 @@ use crate::plan::Past;
 use crate::reconcile::{Context, Recording, SNAPSHOT_FILE, Verdicts, snapshot_files};
 use crate::render::Revision;
 use crate::repo::{self, METRICS_FILE, SnapshotFile};
-use crate::scale::{Standstill, model_digest};
+use crate::scale::Standstill;
 
 /// Until the worker ends, which it does after one answer. Freeing would only take time.
 pub fn keep<T>(value: T) -> &'static T {
@@ -83,18 +84,23 @@ impl Ground {
     }
 
     /// What still holds of the metrics once `merged` has replaced `base`.
-    pub fn metrics_after(&mut self, base: &Revision, merged: &Revision) -> Standstill {
-        let pairs = merged.applications.iter().filter_map(|(name, edited)| {
-            Some((base.applications.get(name).filter(|it| it.metrics.is_some())?, edited))
-        });
-        // On both sides, so that a shrink that is only waiting does not count as an effect.
-        for (_, edited) in pairs.clone().filter(|(old, new)| model_digest(old) != model_digest(new))
-        {
-            self.metrics.drop_pacing(&edited.name);
-        }
+    pub fn metrics_after(&self, base: &Revision, merged: &Revision) -> Standstill {
         let mut metrics = self.metrics.clone();
-        pairs.for_each(|(old, new)| metrics.drop_redefined(old, new));
+        let pairs = merged
+            .applications
+            .iter()
+            .filter_map(|(name, new)| Some((base.applications.get(name)?, new)));
+        pairs.for_each(|(old, new)| metrics.follow_edit(old, new));
         metrics
+    }
+
+    /// What a cluster itself has said that it serves. A snapshot in Git may be of nodes alone.
+    pub fn offer(&self) -> Option<Offer<'_>> {
+        let objects = self.clusters.iter().flat_map(|(_, objects)| objects);
+        let namespaces: BTreeSet<_> =
+            objects.filter(|it| it.kind().is_namespace()).map(Object::name).collect();
+        (!self.context.kinds.is_empty() && !namespaces.is_empty())
+            .then_some(Offer { namespaces, kinds: &self.context.kinds })
     }
 
     /// The Secrets of `others` are hidden too.
@@ -121,7 +127,7 @@ impl Ground {
         };
         let at_base = inventory.revisions.iter().filter(|(_, id)| **id == setting.base);
         let mut last_good: BTreeMap<_, _> = at_base.map(|(name, _)| (name.clone(), base)).collect();
-        let rehearsal = stage.rehearse(base, &last_good, inventory)?;
+        let rehearsal = stage.rehearse(base, &last_good, inventory, &[])?;
 
         // Earlier commits take time to read, and matter only for what the base holds at them.
         let (roster, is_complete) = (&rehearsal.decision.roster, base.is_complete());
@@ -137,6 +143,6 @@ impl Ground {
         }
         let rendered = |id| earlier.iter().find(|revision| revision.id.as_ref() == Some(id));
         last_good.extend(behind.filter_map(|(name, id)| Some((name.clone(), rendered(id)?))));
-        Stage { redactor: redactor(earlier), ..stage }.rehearse(base, &last_good, inventory)
+        Stage { redactor: redactor(earlier), ..stage }.rehearse(base, &last_good, inventory, &[])
     }
 }

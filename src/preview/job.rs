@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::ground::{Ground, keep};
 use super::stage::Stage;
-use super::{Effect, Preview, SnapshotAge, Verdict, objects, verdict};
+use super::{Effect, Preview, SnapshotAge, Verdict, objects, server, verdict};
 use crate::ampl::MetricValues;
 use crate::diagnostic::{Diagnostic, count};
 use crate::fleet::{AppName, RevisionId};
@@ -107,57 +107,61 @@ fn serve<Q: DeserializeOwned, R: Serialize>(
 
 fn preview(setting: &Setting, head: &RevisionId) -> Result<Preview> {
     let git = Scratch::open(&setting.git_dir)?;
-    let (base, merge) = std::thread::scope(|scope| {
+    let without_plan = |verdict, summary: &str| {
+        Preview::without_plan(verdict, summary.to_owned(), &setting.base, head)
+    };
+    let tree = match git.merge(&setting.base, head)? {
+        Merge::Clean(tree) => tree,
+        Merge::Conflicts(files) => {
+            let summary =
+                format!("Cannot be merged: a conflict in {}.", count(files.len(), "file"));
+            let conflicts = files.into_iter().collect();
+            return Ok(Preview { conflicts, ..without_plan(Verdict::Conflict, &summary) });
+        }
+        Merge::Unrelated => {
+            let summary = "Cannot be merged: it has no commit in common with the base. In a shallow clone, run `git fetch --unshallow`.";
+            return Ok(without_plan(Verdict::Conflict, summary));
+        }
+    };
+    let has_folder = [&setting.base, &tree].iter().any(|side| git.has(side, &setting.path));
+    ensure!(has_folder, "neither side has a folder `{}`; correct --path", setting.path);
+    let (base, mut merged) = std::thread::scope(|scope| {
         let render_base = || setting.render(&Scratch::open(&setting.git_dir)?, &setting.base);
         let base =
             std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, render_base)?;
-        let merge = match git.merge(&setting.base, head)? {
-            Merge::Clean(tree) => Ok(setting.render(&git, &tree)?),
-            Merge::Conflicts(files) => Err(files),
-            Merge::Unrelated => bail!(
-                "the head and the base have no commit in common; if this is a shallow clone, run `git fetch --unshallow`"
-            ),
-        };
-        Ok((keep(base.join().map_err(|_| anyhow!("the base could not be read"))??), merge))
+        let merged = setting.render(&git, &tree)?;
+        anyhow::Ok((keep(base.join().map_err(|_| anyhow!("the base could not be read"))??), merged))
     })?;
-    let mut merged = match merge {
-        Ok(merged) => merged,
-        Err(files) => {
-            let summary =
-                format!("Cannot be merged: a conflict in {}.", count(files.len(), "file"));
-            let preview = Preview::without_plan(Verdict::Conflict, summary, &setting.base, head);
-            return Ok(Preview { conflicts: files.into_iter().collect(), ..preview });
-        }
-    };
     let edited_policies = keep_policies(base, &mut merged);
     let merged = keep(merged);
 
-    let mut ground = Ground::new(setting, &git, &[(base, &setting.base), (merged, head)])?;
-    let metrics = keep(ground.metrics_after(base, merged));
-    let ground = keep(ground);
+    let ground = keep(Ground::new(setting, &git, &[(base, &setting.base), (merged, head)])?);
     let before = keep(ground.rehearse(setting, &git, base, &[merged])?);
+    let applied = keep(objects::applied(before));
     let is_repriced = merged.config.prices != base.config.prices;
     let fleet = if is_repriced { keep(ground.fleet(merged)) } else { before.stage.fleet };
-    let applied = keep(objects::applied(before));
+    let fleet = server::autoscaled(fleet, merged, applied).map_or(fleet, keep);
+    let stage = Stage { fleet, metrics: keep(ground.metrics_after(base, merged)), ..before.stage };
     let inventory = keep(objects::inventory_after(before, applied));
-    let after = keep(Stage { fleet, metrics, ..before.stage }.rehearse(
-        merged,
-        &before.last_good(),
-        inventory,
-    )?);
+    let refused = server::refusals(merged, applied, ground.offer());
+    let compare = |merged| {
+        let after = keep(stage.rehearse(merged, &before.last_good(), inventory, &refused)?);
+        let objects = [applied, keep(objects::applied(after))];
+        anyhow::Ok((after, Effect::between(before, after, objects, edited_policies.clone())))
+    };
+    let (mut after, mut effect) = compare(merged)?;
+    // Nothing that it brings is refused. What the old policies held, the new ones may let go.
+    let findings = &effect.findings;
+    if !edited_policies.is_empty() && findings.held.is_empty() && !findings.held_in_base.is_empty()
+    {
+        (after, effect) = compare(keep(setting.render(&git, &tree)?))?;
+    }
 
-    let effect =
-        Effect::between(before, after, [applied, keep(objects::applied(after))], edited_policies);
     let changes = effect.diffs.iter().map(|diff| diff.change.clone()).collect();
     let plan = json!(PlanReport { revision: Some(head.clone()), changes, ..after.plan.clone() });
     let (verdict, summary) = verdict::of(&effect);
     let snapshot = Some(SnapshotAge::new(ground.source, ground.time));
-    Ok(Preview {
-        snapshot,
-        effect,
-        plan,
-        ..Preview::without_plan(verdict, summary, &setting.base, head)
-    })
+    Ok(Preview { snapshot, effect, plan, ..without_plan(verdict, &summary) })
 }
 
 fn explain(setting: &Setting, name: &AppName) -> Result<Vec<Explanation>> {

@@ -119,6 +119,9 @@ pub fn sections(Preview { conflicts, effect, .. }: &Preview) -> Vec<Section> {
 /// What the preview rests on, in one sentence that is safe anywhere.
 pub fn basis(preview: &Preview) -> String {
     let commits = format!("{} into {}", preview.head.short(), preview.base.short());
+    if preview.head == preview.base {
+        return format!("The head is the base, {}; only commits count.", preview.base.short());
+    }
     let Some(snapshot) = &preview.snapshot else {
         return format!("This is about the merge of {commits}.");
     };
@@ -270,6 +273,9 @@ fn notes(effect: &Effect) -> Vec<Line> {
         names("Held for want of room: ", held(Fault::Unplaced)),
         names("Held already, and not by this change: ", findings.held_in_base.iter().filter(|_| is_busy).collect()),
         effect.edits_settings.then(|| vec![quoted("stowage.toml"), words(" changes, and the merge result is planned with its new settings and prices")]),
+        (findings.edits_models && effect.sizes.iter().any(Resizing::shrinks)).then(|| {
+            vec![words("Where metrics set a size, shrinking may wait for the stabilisation window")]
+        }),
         (effect.places_afresh && !effect.nodes.is_empty()).then(|| {
             vec![words("Some pods of the base do not run in the snapshot, so each plan places them afresh")]
         }),

@@ -13,6 +13,7 @@ mod markdown;
 mod nodes;
 mod objects;
 mod post;
+mod server;
 mod stage;
 mod verdict;
 

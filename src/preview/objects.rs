@@ -6,24 +6,11 @@ use serde_json::{Value, json};
 
 use super::stage::Rehearsal;
 use crate::cluster::{Inventory, InventoryEntry};
-use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, AppName, Object, Resources, json};
 use crate::plan::Action;
 use crate::reconcile::prune::{self, Fate};
 use crate::reconcile::{ObjectDiff, Retained};
 use crate::repo::Manifest;
-
-/// By kind, the fields that the API server does not let change.
-const IMMUTABLE: [(&str, &str); 8] = [
-    ("ClusterRoleBinding", "roleRef"),
-    ("DaemonSet", "spec.selector"),
-    ("Deployment", "spec.selector"),
-    ("Job", "spec.template"),
-    ("PersistentVolumeClaim", "spec.accessModes spec.storageClassName"),
-    ("RoleBinding", "roleRef"),
-    ("Secret", "type"),
-    ("StatefulSet", "spec.selector spec.serviceName spec.volumeClaimTemplates"),
-];
 
 pub type Objects<'a> = BTreeMap<Address, (&'a AppName, &'a Manifest)>;
 
@@ -31,7 +18,6 @@ pub struct Changes {
     pub diffs: Vec<ObjectDiff>,
     pub deleted: BTreeSet<Address>,
     pub kept: Vec<Retained>,
-    pub warnings: Vec<Diagnostic>,
 }
 
 /// Those that the pass applies, with their sizes set.
@@ -42,12 +28,9 @@ pub fn applied<'a>(rehearsal: &'a Rehearsal) -> Objects<'a> {
     objects.collect()
 }
 
+/// What the base prunes stays listed, as its pods are still in the snapshot and on their way out.
 pub fn inventory_after(rehearsal: &Rehearsal, applied: &Objects) -> Inventory {
     let mut inventory = rehearsal.inventory.clone();
-    for (address, _) in fates(rehearsal, applied, applied).iter().filter(|(_, kept)| kept.is_none())
-    {
-        inventory.objects.remove(address);
-    }
     let entry = |name: &AppName| InventoryEntry { application: name.clone(), uid: None, run: None };
     inventory.objects.append(
         &mut applied.iter().map(|(address, (name, _))| (address.clone(), entry(name))).collect(),
@@ -79,24 +62,24 @@ fn fates(
     fates.into_iter().map(|(address, fate)| (address, reason(fate))).collect()
 }
 
-pub fn changes(after: &Rehearsal, [old, new]: [&Objects; 2]) -> Changes {
+pub fn changes([before, after]: [&Rehearsal; 2], [old, new]: [&Objects; 2]) -> Changes {
     let diff = |action, address, sides| {
         ObjectDiff::new(action, address, "base", sides, after.stage.redactor)
     };
     let object = |address| old.get(address).map(|(_, manifest)| &manifest.object);
-    let (mut diffs, mut deleted, mut kept, mut warnings) =
-        <(Vec<_>, BTreeSet<_>, Vec<_>, Vec<_>)>::default();
+    let (mut diffs, mut deleted, mut kept) = (Vec::new(), BTreeSet::new(), Vec::new());
+    let pruned = fates(before, old, old).into_iter().filter(|(_, kept)| kept.is_none());
+    let pruned: BTreeSet<Address> = pruned.map(|(address, _)| address).collect();
     for (address, (_, manifest)) in new {
         let earlier = object(address);
         if earlier != Some(&manifest.object) {
-            let exists = after.inventory.objects.contains_key(address);
+            let exists = after.inventory.objects.contains_key(address) && !pruned.contains(address);
             let action = if exists { Action::Update } else { Action::Create };
             diffs.push(diff(action, address, [earlier, Some(&manifest.object)]));
-            warnings.extend(earlier.into_iter().flat_map(|it| immutable_changes(it, manifest)));
         }
     }
     let fates = fates(after, new, old);
-    for (address, reason) in &fates {
+    for (address, reason) in fates.iter().filter(|(address, _)| !pruned.contains(address)) {
         let key = &address.1;
         match reason {
             None => {
@@ -118,29 +101,7 @@ pub fn changes(after: &Rehearsal, [old, new]: [&Objects; 2]) -> Changes {
             Some(_) => {}
         }
     }
-    Changes { diffs, deleted, kept, warnings }
-}
-
-/// A preview has no API server to ask, and a default that is spelt out changes nothing, so this warns.
-fn immutable_changes(old: &Object, new: &Manifest) -> Vec<Diagnostic> {
-    let kind = old.kind();
-    let is_built_in = !kind.group.contains('.') || kind.group.ends_with(".k8s.io");
-    let fields = IMMUTABLE.iter().filter(|(known, _)| is_built_in && *known == kind.kind);
-    let frozen = (old.0["immutable"] == true).then_some("data binaryData");
-    let fields = fields.map(|(_, fields)| *fields).chain(frozen).flat_map(str::split_whitespace);
-    let changed = fields.filter(|field| {
-        let path: Vec<&str> = field.split('.').collect();
-        old.at(&path) != new.object.at(&path)
-    });
-    let warning = |field| {
-        Diagnostic::warning(format!(
-            "`{field}` of {} is immutable, so the cluster will likely refuse this",
-            old.key()
-        ))
-        .at(&new.position)
-        .hint("give the object a new name")
-    };
-    changed.map(warning).collect()
+    Changes { diffs, deleted, kept }
 }
 
 /// The fields of the pod template whose change replaces running pods. None if no pod is replaced.

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, Redactor};
 use crate::fleet::{AppName, ComponentName, Fleet};
 use crate::plan::{self, Explanation, Mode, Past, PlanInput};
-use crate::reconcile::{Decision, PlanReport, Roster, Verdicts, World, decide};
+use crate::reconcile::{Decision, Hold, PlanReport, Roster, Verdicts, World, decide};
 use crate::render::{Application, Revision};
 use crate::scale::Standstill;
 
@@ -37,6 +38,7 @@ impl<'a> Stage<'a> {
         head: &'a Revision,
         last_good: &BTreeMap<AppName, &'a Revision>,
         inventory: &'a Inventory,
+        refused: &[(AppName, Diagnostic)],
     ) -> Result<Rehearsal<'a>> {
         let world = World {
             fleet: self.fleet,
@@ -49,8 +51,17 @@ impl<'a> Stage<'a> {
             verdicts: self.verdicts,
             redactor: self.redactor,
         };
-        let decision = decide(Roster::new(head, last_good), &world)?;
-        let mut plan = PlanReport::new(&decision, self.fleet, &head.problems, Vec::new());
+        let mut roster = Roster::new(head, last_good);
+        for (name, problems) in refused.iter().cloned().into_group_map() {
+            roster.hold(&name, Hold::INVALID, problems);
+        }
+        let decision = decide(roster, &world)?;
+        let mut plan = PlanReport::new(
+            &decision,
+            self.fleet,
+            &head.general_problems(&self.metrics.given),
+            Vec::new(),
+        );
         let problems = plan.applications.iter_mut().map(|it| &mut it.problems);
         for problem in problems.chain([&mut plan.problems]).flatten() {
             *problem = self.redactor.problem(problem);
@@ -102,6 +113,18 @@ impl<'a> Rehearsal<'a> {
         let input = PlanInput { demands: &demands, ..input };
         let afresh = roster.is_held(&application.name).then(|| plan::plan(&input));
         let plan = afresh.as_ref().unwrap_or(plan);
-        ask(&|component| plan::explain(&input, plan, application, component))
+        let hide = |mut it: Explanation| {
+            let lines = [&mut it.size, &mut it.binding, &mut it.conflict, &mut it.remedies];
+            lines.into_iter().flatten().for_each(|line| *line = self.stage.redactor.text(line));
+            it.removed = it
+                .removed
+                .into_iter()
+                .map(|(rule, nodes)| (self.stage.redactor.text(&rule), nodes))
+                .collect();
+            it
+        };
+        ask(&|component| {
+            plan::explain(&input, plan, application, component).into_iter().map(hide).collect()
+        })
     }
 }

@@ -64,6 +64,19 @@ pub fn of(effect: &Effect) -> (Verdict, String) {
         (Verdict::Held, format!("Would be held: {faults}.{rest}"))
     } else if findings.problems.iter().any(Diagnostic::is_error) {
         (Verdict::Held, "Would be held: the repository is invalid.".to_owned())
+    } else if effect.pods_without_room > 0 {
+        let pods = count(effect.pods_without_room, "pod");
+        let nodes = if effect.cost.is_estimate && effect.cost.monthly_change > 0.0 {
+            "with"
+        } else {
+            "without"
+        };
+        (
+            Verdict::Fits,
+            format!(
+                "Is applied, but has no room for {pods}: {cost}, {nodes} nodes for them.{counted}"
+            ),
+        )
     } else if effect.changes_cluster() {
         (Verdict::Fits, format!("Fits, {cost}.{counted}"))
     } else if !findings.missing_metrics.is_empty() {

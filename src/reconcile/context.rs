@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::cluster::Inventory;
+use crate::cluster::{Inventory, Kinds};
 use crate::fleet::GroupKind;
 use crate::plan::Mode;
 
@@ -17,6 +17,9 @@ const FORMAT: u32 = 1;
 pub struct Context {
     format: u32,
     may_move: bool,
+    /// The watched folder.
+    pub path: Option<String>,
+    pub kinds: BTreeSet<GroupKind>,
     /// The kinds without a namespace, those that the cluster was given by others among them.
     pub cluster_wide: BTreeSet<GroupKind>,
     /// Without what only the cluster can check, such as UIDs.
@@ -26,20 +29,22 @@ pub struct Context {
 /// What `plan` assumes of a cluster that it knows by a snapshot alone.
 impl Default for Context {
     fn default() -> Self {
-        Self::new(Mode::Move, std::iter::empty(), Inventory::default())
+        Self::new(Mode::Move, None, &Kinds::default(), Inventory::default())
     }
 }
 
 impl Context {
     pub(super) fn new(
         mode: Mode,
-        cluster_wide: impl Iterator<Item = GroupKind>,
+        path: Option<String>,
+        served: &Kinds,
         mut inventory: Inventory,
     ) -> Self {
         inventory.objects.values_mut().for_each(|entry| (entry.uid, entry.run) = (None, None));
         (inventory.source, inventory.moves) = Default::default();
-        let (may_move, cluster_wide) = (mode == Mode::Move, cluster_wide.collect());
-        Self { format: FORMAT, may_move, cluster_wide, inventory }
+        let (kinds, cluster_wide) =
+            (served.all().cloned().collect(), served.cluster_wide().collect());
+        Self { format: FORMAT, may_move: mode == Mode::Move, path, kinds, cluster_wide, inventory }
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {

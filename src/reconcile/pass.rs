@@ -255,7 +255,8 @@ impl Reconciler {
         let status =
             status::report(&self.cluster.instance, &self.cluster_id, &draft, &inventory, progress);
         let is_moving = !inventory.moves.is_empty() || !moves::clearing_nodes(&draft).is_empty();
-        let context = Context::new(mode, self.cluster.kinds().cluster_wide(), inventory);
+        let context =
+            Context::new(mode, Some(self.settings.path.clone()), self.cluster.kinds(), inventory);
         Ok(Record::new(status, plan, draft, context, self.journal.clone(), is_moving))
     }
 

@@ -256,7 +256,7 @@ fn without_figures(mistake: Diagnostic) -> Diagnostic {
 }
 
 /// Differs for any edit that may change which size is chosen.
-pub fn model_digest(application: &Application) -> String {
+pub(super) fn model_digest(application: &Application) -> String {
     let slos = |model: &MetricModel| {
         model.constraining_slos().map(|slo| model.describe(&slo.violation)).join(" ")
     };

@@ -12,5 +12,5 @@ mod wishes;
 
 pub use capacity::is_short;
 pub use decision::describe_change;
-pub use governor::{Adviser, Circumstances, Governor, model_digest};
+pub use governor::{Adviser, Circumstances, Governor};
 pub use standstill::{Samples, Standstill, record};

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::governor::model_digest;
 use crate::ampl::MetricValues;
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{AppName, MetricName};
-use crate::metric::{Batch, Engine, MetricId, Source};
+use crate::metric::{Batch, Engine, MetricId, Reading, Source};
 use crate::plan::{self, Demand, Demands, PlanInput};
 use crate::render::Application;
 use crate::repo::{Content, SnapshotFile, TextFile, parse_yaml, to_yaml};
@@ -27,10 +28,13 @@ pub struct Standstill {
 pub fn record(demands: &Demands) -> String {
     let common = demands.common.values.iter().map(|(name, value)| (name.to_string(), json!(value)));
     let own = demands.own.iter().filter_map(|(name, demand)| {
-        let mut others = demand.reading.others.clone();
-        others.retain(|name, _| !demands.common.values.contains_key(name));
-        (demand.values != demands.common.values || demand.toward.is_some() || !others.is_empty())
-            .then(|| (name, Demand { others, ..demand.clone() }))
+        let Reading { present, others, expected, .. } = demand.reading.clone();
+        let mut present: MetricValues = present.into_iter().chain(others).collect();
+        present.retain(|name, _| !demands.common.values.contains_key(name));
+        (demand.values != demands.common.values || demand.toward.is_some() || !present.is_empty())
+            .then(|| {
+                (name, Demand { present, expected: expected.unwrap_or_default(), ..demand.clone() })
+            })
     });
     to_yaml(
         &common
@@ -73,23 +77,24 @@ impl Standstill {
         Ok(())
     }
 
-    /// An edited model is not paced by what its predecessor chose.
-    pub fn drop_pacing(&mut self, application: &AppName) {
-        if let Some(demand) = self.recorded.get_mut(application) {
-            (demand.toward, demand.fixed) = Default::default();
-        }
-    }
-
-    /// Forgets the values of the metrics that `edited` defines otherwise than `recorded` did.
-    pub fn drop_redefined(&mut self, recorded: &Application, edited: &Application) {
+    /// Turns what was recorded for `old` into what `new` will come to: it is planned for the present
+    /// values, of the metrics that it defines alike, and waits for nothing that `old` chose.
+    pub fn follow_edit(&mut self, old: &Application, new: &Application) {
         let definition = |application: &Application, name: &MetricName| {
             let model = application.metrics.as_ref()?;
             Some(model[model.find(name.as_str())?].digest.clone())
         };
-        if let Some(Demand { values, measured, others, .. }) = self.recorded.get_mut(&edited.name) {
-            for values in [values, measured, others] {
-                values.retain(|name, _| definition(recorded, name) == definition(edited, name));
-            }
+        let is_alike = |name: &MetricName| definition(old, name) == definition(new, name);
+        let Some(demand) = self.recorded.get_mut(&new.name) else { return };
+        let is_remodelled = model_digest(old) != model_digest(new);
+        let mut inputs = new.metrics.iter().flat_map(|model| model.inputs.keys());
+        if is_remodelled || !inputs.all(is_alike) {
+            demand.values.extend(demand.present.clone().into_iter().chain(demand.expected.clone()));
+            demand.toward = None;
+            demand.fixed.retain(|_, _| !is_remodelled);
+        }
+        for values in [&mut demand.values, &mut demand.measured, &mut demand.present] {
+            values.retain(|name, _| is_alike(name));
         }
     }
 
@@ -112,7 +117,12 @@ impl Standstill {
             demand = Demand::default();
         }
         values.extend(fresh.into_iter().chain(self.given.clone()));
-        let mut reading = read(&demand.others.clone().into_iter().chain(values.clone()).collect());
+        let mut reading = read(&demand.present.clone().into_iter().chain(values.clone()).collect());
+        if !demand.present.is_empty() {
+            // The size may be for an earlier peak, but an SLO is judged by the present.
+            reading.slos =
+                read(&demand.present.clone().into_iter().chain(self.given.clone()).collect()).slos;
+        }
         values.extend(reading.present.clone());
         // Without any source, the lack of a value needs no explaining.
         reading.gaps.retain(|_, gap| !gap.is_unasked());

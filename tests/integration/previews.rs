@@ -188,7 +188,7 @@ fn only_a_real_change_of_the_template_restarts_pods() {
         );
     }
     repo.propose(|it| it.edit("web/web.yaml", "{app: web}", "{app: site}"));
-    repo.preview(&[]).ok().says("`spec.selector` of Deployment default/web is immutable");
+    repo.preview(&[]).exits(1).says("web cannot be applied: `spec.selector` is immutable");
 }
 
 #[test]
@@ -274,6 +274,24 @@ fn the_status_branch_supplies_the_snapshot_the_metrics_and_what_was_kept() {
     scenario.git(&["clone", "--quiet", "--branch", "change", ".", "../clone"]);
     expect(Run::of(scenario.command(STOWAGE).args(["preview", "../clone"])));
 
+    scenario.preview(&["--path", "data"]).exits(1).says("deploys the folder `.`");
+    scenario.propose(|it| {
+        it.write("a/a.yaml", config_map("a", "1").replace("$NS", "typo"));
+        it.write("b/b.yaml", "{apiVersion: example.com/v1, kind: Widget, metadata: {name: b}}");
+    });
+    scenario
+        .preview(&[])
+        .exits(1)
+        .says("there is no namespace `typo`")
+        .says("does not serve Widget");
+
+    // The base has dropped the application, and the status branch is behind.
+    ["app.yaml", "size.ampl", "metrics.yaml"].iter().for_each(|file| scenario.remove(file));
+    scenario.write("a.yaml", config_map("a", "1"));
+    scenario.propose(|it| it.write("README.md", "Only words."));
+    scenario.preview(&[]).ok().says("No effect on the cluster.");
+    scenario.git(&["reset", "--quiet", "--hard", "HEAD~1"]);
+
     // What another sensor would say is not known.
     scenario.propose(|it| it.edit("metrics.yaml", "prometheus load", "prometheus other"));
     scenario
@@ -289,6 +307,7 @@ fn what_is_missing_is_named() {
     repo.propose(|it| it.edit("a.yaml", "'1'", "'2'"));
     repo.preview(&[]).exits(1).says("there is no snapshot to plan against");
     repo.stowage(&["preview", "--head", "typo"]).exits(1).says("`typo`; name another with --head");
+    repo.preview(&["--path", "typo"]).exits(1).says("neither side has a folder `typo`");
     repo.stowage(&["preview", "--post"]).exits(2);
     repo.stowage(&["check", "-o", "markdown"]).exits(2);
 
@@ -317,4 +336,36 @@ fn the_readme_shows_a_real_preview() {
     let readme = std::fs::read_to_string(project("README.md")).unwrap();
     let report = printed.split("\n--- ").next().unwrap();
     assert!(steady(&readme).contains(&steady(report)), "{printed}");
+}
+
+#[test]
+fn an_edit_is_planned_for_the_present_and_held_against_what_waits_to_shrink() {
+    let (raw, load) = ("{name: raw, sensor: prometheus raw}", "{name: load, formula: raw}");
+    let repo = metrics::measured(KEEP_UP, &[raw, load], &[]);
+    let waiting = "{values: {}, measured: {load: 900}, present: {raw: 250, load: 250}, toward: {api.replicas: 9}}";
+    repo.write("snapshot/metrics.yaml", format!("shop/: {waiting}"));
+    repo.propose(|it| it.edit("metrics.yaml", "formula: raw", "formula: 5 * raw"));
+    repo.preview(&[]).ok().says("9 → 13");
+    repo.propose(|it| it.edit("size.ampl", "100 *", "101 *"));
+    repo.preview(&[]).ok().says("9 → 3").says("shrinking may wait");
+    repo.propose(|it| {
+        it.write(
+            "metrics.yaml",
+            metric_model(&[raw, load], &["{name: high, constraint: load > 500}"]),
+        )
+    });
+    assert_eq!(repo.preview(&[]).ok().says("No effect").stdout.lines().count(), 1);
+}
+
+#[test]
+fn an_autoscaler_counts_with_its_minimum_and_pods_without_room_are_in_the_verdict() {
+    let repo = running_web();
+    let scaler = |least: u32| {
+        let spec = json!({"minReplicas": least, "maxReplicas": 50, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}});
+        json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": "web"}, "spec": spec}).to_string()
+    };
+    repo.propose(|it| it.write("web/scaler.json", scaler(10)));
+    repo.preview(&[]).ok().says("2190.00 a month more").says("2 → 10");
+    repo.propose(|it| it.write("web/scaler.json", scaler(15)));
+    repo.preview(&[]).ok().says("Is applied, but has no room for 3 pods");
 }

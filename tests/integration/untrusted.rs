@@ -59,6 +59,9 @@ fn the_policies_of_the_base_judge_however_they_are_weakened() {
     }
     repo.propose(|it| it.remove("policies"));
     repo.preview(&[]).ok().says("policies/pinned.ncl is changed or removed");
+    repo.write("big/big.yaml", one_core_each("big", 2));
+    repo.propose(|it| it.remove("policies"));
+    repo.preview(&[]).ok().says("new → 2");
     repo.propose(|it| it.write("policies/new.ncl", "{ deny = fun _ => [\"no\"] }"));
     repo.preview(&[]).exits(1).says("the rule is in policies/new.ncl");
 }
@@ -161,7 +164,15 @@ fn no_secret_value_appears_in_any_format() {
     };
     let repo = base();
     repo.write("db/secret.yaml", secret("canary-old"));
-    let edits: [&dyn Fn(&Repo); 5] = [
+    let edits: [&dyn Fn(&Repo); 7] = [
+        &|it| it.write("new.yaml", secret("canary-new").replace("v1", "kubernetes.io/v1")),
+        &|it| {
+            it.edit(
+                "web/web.yaml",
+                "spec: {containers",
+                "spec: {nodeSelector: {a: canary-old}, containers",
+            )
+        },
         &|it| it.write("db/secret.yaml", secret("canary-new").replace("4711", "4712")),
         &|it| it.remove("db"),
         &|it| it.edit("db/secret.yaml", "'4711'", "4711"),
