@@ -4,6 +4,7 @@
 
 // Entry
 pub mod cli;
+pub mod install;
 pub mod sandbox;
 pub mod web;
 
@@ -13,6 +14,7 @@ pub mod reconcile;
 pub mod replay;
 
 // Edges
+pub mod chat;
 pub mod cluster;
 pub mod forge;
 pub mod git;

@@ -4,16 +4,19 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::Resettable;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use url::Url;
 
 use super::flags::{ClusterFlags, ForgeFlags, GitFlags, MetricFlags};
+use super::install::NOT_FOR_A_POD;
 use super::values::{
-    any_duration, assignment, column, existing_path, https_url, inner_path, listen_address,
-    positive_duration, two_names,
+    any_duration, assignment, column, existing_path, https_url, inner_path, lease_duration,
+    listen_address, positive_duration, two_names,
 };
 use crate::fleet::{InstanceName, MetricName};
 use crate::forge::PullNumber;
+use crate::render::Shard;
 use crate::replay::{DateOrder, Decimal};
 
 /// A GitOps reconciler that also decides how large workloads are and where they run
@@ -77,9 +80,17 @@ pub enum Command {
     Replay(Replay),
     /// Reconcile a cluster with a Git repository
     Run(Box<Run>),
+    /// Print or apply what runs the reconciler as a pod; takes the flags of `run`
+    Install(Box<Install>),
+    /// Remove that pod and its rights, and leave all that it deployed running
+    Uninstall(ClusterFlags),
     /// Read the status branch
     Status(Status),
-    /// Allow pruning again after the repository's URL or path has changed
+    /// Stop applying, pruning, scaling, pinning and moving
+    Suspend(Suspend),
+    /// Go on after `suspend`
+    Resume(Suspend),
+    /// Allow what waits for it: a large deletion, an older commit, or another repository
     Confirm(ClusterFlags),
     /// Start a throwaway control plane, in which no container runs
     Sandbox(Sandbox),
@@ -179,6 +190,9 @@ pub struct Diff {
     /// The working tree
     #[arg(default_value = ".", value_parser = existing_path)]
     pub dir: PathBuf,
+    /// As `run --adopt` would, once the present owner is suspended
+    #[arg(long)]
+    pub adopt: bool,
     #[command(flatten)]
     pub metrics: MetricFlags,
     #[command(flatten)]
@@ -291,6 +305,24 @@ pub struct Run {
     /// With --once, how long to wait at most
     #[arg(long, default_value = "5m", value_parser = positive_duration)]
     pub timeout: Duration,
+    /// Apply only commits that are signed by an SSH key in this file, which is in Git's format
+    #[arg(long, value_name = "FILE", value_parser = existing_path)]
+    pub allowed_signers: Option<PathBuf>,
+    /// Take over objects from a Flux, Argo CD or KubeVela that is suspended
+    #[arg(long)]
+    pub adopt: bool,
+    /// Reconcile only this share of the applications, such as 2/4; each needs its own --name
+    #[arg(long, value_name = "N/M")]
+    pub shard: Option<Shard>,
+    /// How long a leader that has fallen silent is waited for
+    #[arg(long, default_value = "15s", value_name = "TIME", value_parser = lease_duration)]
+    pub lease_duration: Duration,
+    /// This replica's pod, which is labelled while it leads
+    #[arg(long, env = "STOWAGE_POD", value_name = "NAME")]
+    pub pod: Option<String>,
+    /// A file with the URL of a Slack-compatible webhook; STOWAGE_NOTIFY_URL works too
+    #[arg(long, value_name = "FILE", value_parser = existing_path)]
+    pub notify_url_file: Option<PathBuf>,
     /// An Ed25519 SSH key for status commits; without it, one is made and kept in a Secret
     #[arg(long, value_name = "FILE", value_parser = existing_path)]
     pub signing_key: Option<PathBuf>,
@@ -323,15 +355,48 @@ pub struct Run {
 }
 
 #[derive(Args)]
+#[command(mut_args(|it| match it.get_id().as_str() {
+    "dashboard_token_file" | "webhook_secret_file" => it.requires(Resettable::Reset),
+    id if NOT_FOR_A_POD.contains(&id) => it.hide(true),
+    _ => it,
+}))]
+pub struct Install {
+    /// Apply it, with its Secret and keys, instead of printing it
+    #[arg(long)]
+    pub apply: bool,
+    /// As built from the Dockerfile, where the cluster can pull it
+    #[arg(long, default_value = concat!("stowage:", env!("CARGO_PKG_VERSION")))]
+    pub image: String,
+    /// One leads, and the others stand by
+    #[arg(long, default_value_t = 2)]
+    pub replicas: u16,
+    /// The keys of the SSH server, as `ssh-keyscan` prints them
+    #[arg(long, value_name = "FILE", value_parser = existing_path)]
+    pub known_hosts: Option<PathBuf>,
+    /// Certificates of private authorities, in PEM
+    #[arg(long, value_name = "FILE", value_parser = existing_path)]
+    pub ca_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Args)]
 pub struct Status {
     /// A local path, or an HTTPS or SSH URL; a clone is asked for its origin
     #[arg(long, default_value = ".", value_name = "URL")]
     pub repo: String,
-    /// The reconciler's name
-    #[arg(long, default_value = "default")]
-    pub name: InstanceName,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
     #[command(flatten)]
     pub git: GitFlags,
+}
+
+#[derive(Args)]
+pub struct Suspend {
+    /// One application, instead of all
+    pub application: Option<String>,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
 }
 
 #[derive(Args)]

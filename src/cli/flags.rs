@@ -6,9 +6,9 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use url::Url;
 
-use super::values::{assignment, existing_path, http_url};
+use super::values::{assignment, existing_path, http_url, namespace};
 use crate::ampl::MetricValues;
-use crate::cluster::{Cluster, Connection};
+use crate::cluster::{Account, Cluster, Connection};
 use crate::fleet::{InstanceName, MetricName};
 use crate::forge::{Address, Forge, Kind};
 use crate::git::{Credentials, Location, Source, Token};
@@ -43,6 +43,12 @@ pub struct ClusterFlags {
     /// Instead of the kubeconfig's current context
     #[arg(long)]
     context: Option<String>,
+    /// Write only to this namespace, and keep Stowage's own state there
+    #[arg(long, value_parser = namespace)]
+    pub namespace: Option<String>,
+    /// Apply the repository with this account's rights, and no more
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pub service_account: Option<Account>,
 }
 
 #[derive(Args)]
@@ -93,7 +99,12 @@ impl MetricFlags {
 
 impl ClusterFlags {
     pub fn connection(&self) -> Connection {
-        Connection { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() }
+        Connection {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            namespace: self.namespace.clone(),
+            account: self.service_account.clone(),
+        }
     }
 }
 

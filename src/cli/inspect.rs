@@ -89,6 +89,7 @@ pub async fn diff(args: &Diff, output: &Output) -> Result<Success> {
         &revision,
         &args.metrics.values(),
         &args.metrics.sources(Some(&cluster)),
+        args.adopt,
         &|_| {},
     )
     .await?;
@@ -114,6 +115,7 @@ pub(super) fn render_for(repository: Repository, cluster: Option<&Cluster>) -> R
         None,
         repository,
         &Scopes::built_in()
-            .with(cluster.into_iter().flat_map(|cluster| cluster.kinds().cluster_wide())),
+            .with(cluster.into_iter().flat_map(|cluster| cluster.kinds().cluster_wide()))
+            .within(cluster.and_then(|cluster| cluster.confined_to.as_deref())),
     )
 }

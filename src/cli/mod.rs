@@ -1,15 +1,18 @@
 //! The command line. Results go to standard output, and everything else to standard error.
 
 mod args;
+mod control;
 mod flags;
 mod init;
 mod inspect;
+mod install;
 mod operate;
 mod output;
 mod planning;
 mod preview;
 mod progress;
 mod replay;
+mod run;
 mod solve;
 mod text;
 mod values;
@@ -17,7 +20,7 @@ mod values;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -31,14 +34,15 @@ use crate::tools::nickel;
 type Success = bool;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     if !cli.command.prints(cli.output) {
         let message = "`-o html` is for plan and preview, and `-o markdown` for preview";
         Cli::command().error(clap::error::ErrorKind::InvalidValue, message).exit();
     }
     start_logging(&cli);
     let output = Output { format: cli.output };
-    match execute(cli.command, &output) {
+    match execute(cli.command, matches.subcommand().map_or(&matches, |(_, own)| own), &output) {
         Ok(true) => return ExitCode::SUCCESS,
         Ok(false) => {}
         Err(error) if cli.log_format == LogFormat::Json => tracing::error!("{error:#}"),
@@ -47,7 +51,7 @@ pub fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn execute(command: Command, output: &Output) -> Result<Success> {
+fn execute(command: Command, matches: &ArgMatches, output: &Output) -> Result<Success> {
     match command {
         Command::Check(args) => block_on(inspect::check(&args, output)),
         Command::Render(args) => inspect::render(&args, output),
@@ -58,9 +62,16 @@ fn execute(command: Command, output: &Output) -> Result<Success> {
         Command::Preview(args) => block_on(preview::preview(*args, output)),
         Command::Solve(args) => solve::solve(&args, output),
         Command::Replay(args) => replay::replay(&args, output),
-        Command::Run(args) => block_on(operate::run(*args, output)),
-        Command::Status(args) => operate::status(args, output),
-        Command::Confirm(args) => block_on(operate::confirm(&args, output)),
+        Command::Run(args) => {
+            share_one_heap();
+            block_on(run::run(*args, output))
+        }
+        Command::Install(args) => block_on(install::install(&args, matches, output)),
+        Command::Uninstall(args) => block_on(install::uninstall(&args, output)),
+        Command::Status(args) => block_on(operate::status(args, output)),
+        Command::Suspend(args) => block_on(control::suspend(&args, output)),
+        Command::Resume(args) => block_on(control::resume(&args, output)),
+        Command::Confirm(args) => block_on(control::confirm(&args, output)),
         Command::Sandbox(args) => block_on(operate::sandbox(&args, output)),
         Command::Init(args) => init::init(&args.dir, output),
         Command::EvaluatePolicy => Ok(nickel::serve().map(|()| true)?),
@@ -77,6 +88,18 @@ fn block_on(command: impl Future<Output = Result<Success>>) -> Result<Success> {
     // A fetch that hangs must not keep the process from ending.
     runtime.shutdown_timeout(std::time::Duration::from_secs(2));
     result
+}
+
+/// glibc would give each thread a heap, each would grow to the size of a pass, and large buffers
+/// would leave holes in them.
+#[expect(unsafe_code, reason = "there is no safe way to tune the allocator")]
+fn share_one_heap() {
+    // SAFETY: it only sets limits, and no other thread has been started.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 64 << 10);
+    }
 }
 
 /// Runs `work` until it ends, or gives `None` when the process is asked to stop.

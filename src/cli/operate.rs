@@ -1,143 +1,59 @@
-//! The commands that run, or deal with, a reconciler and its cluster.
+//! `status` and `sandbox`.
 
-use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::json;
 
-use super::args::{self, Run, Status};
+use super::args::{self, Status};
 use super::flags::ClusterFlags;
 use super::output::Output;
 use super::planning::connect;
 use super::{Success, text, until_stopped};
-use crate::cluster::Cluster;
 use crate::diagnostic::count;
-use crate::git::{SigningKey, Token};
-use crate::preview::{Follower, OpenPreviews};
-use crate::reconcile::{Feeds, Once, Publisher, Reconciler, Settings, StatusReport, status_branch};
+use crate::git::Source;
+use crate::reconcile::{StatusReport, status_branch};
 use crate::sandbox::Sandbox;
-use crate::sensor::Hub;
-use crate::steer::Endpoint;
-use crate::web;
 
-pub async fn run(args: Run, output: &Output) -> Result<Success> {
-    let branch = args.reference.trim_start_matches("refs/heads/");
-    ensure!(
-        branch != status_branch(&args.cluster.name),
-        "--ref cannot be the status branch, which Stowage writes"
-    );
-    let source = Arc::new(args.git.open(&args.repo)?);
-    let (branch, forge) = (branch.to_owned(), args.forge.connect(&source)?);
-    let feeds = Arc::new(Feeds::default());
-    let previews = tokio::sync::watch::Sender::new(OpenPreviews::new());
-    let webhook_port = args
-        .steer_listen
-        .map(|it| it.port())
-        .or(args.steer_url.as_ref().and_then(|url| url.port_or_known_default()));
-    ensure!(
-        args.listen.is_none_or(|it| it.port() == 0 || Some(it.port()) != webhook_port),
-        "--listen needs another port than the webhook; --steer-listen says where that listens"
-    );
-    let mut started = None;
-    let work = async {
-        let cluster = connect(&args.cluster).await?;
-        let key = signing_key(args.signing_key.as_deref(), &cluster).await?;
-        tracing::info!(repository = %source.location(), "ref" = %args.reference, signer = %key.allowed_signer()?, "starting");
-        let publisher = Publisher::new(Arc::clone(&source), &cluster.instance, key);
-        let settings = Settings {
-            reference: args.reference,
-            path: args.path.clone(),
-            steering: args.steer_url.map(|url| Endpoint { url, listen: args.steer_listen }),
-        };
-        let hub = Arc::new(Hub::new(
-            args.metrics.sources(Some(&cluster)),
-            args.metrics.values(),
-            args.listen.is_some(),
-        ));
-        if let Some(address) = args.listen {
-            let site = web::Settings {
-                address,
-                token: Token::given(args.dashboard_token_file, "STOWAGE_DASHBOARD_TOKEN"),
-                webhook_secret: Token::given(args.webhook_secret_file, "STOWAGE_WEBHOOK_SECRET"),
-                name: cluster.instance.clone(),
-                git_dir: source.git_dir().to_owned(),
-                path: args.path.clone(),
-                time_limit: args.preview_timeout,
-                previews: forge.is_some().then(|| previews.subscribe()),
-            };
-            web::serve(site, Arc::clone(&hub), Arc::clone(&feeds)).await?;
-        }
-        if let Some(forge) = forge {
-            let follower = Follower {
-                forge,
-                source: Arc::clone(&source),
-                name: cluster.instance.clone(),
-                branch,
-                path: args.path,
-                time_limit: args.preview_timeout,
-                feeds: Arc::clone(&feeds),
-                previews,
-            };
-            tokio::spawn(follower.run(args.interval));
-        }
-        let reconciler =
-            started.insert(Reconciler::new(Arc::clone(&source), cluster, hub, settings).await?);
-        if !args.once {
-            return reconciler.forever(publisher, args.interval, feeds).await.map(|()| true);
-        }
-        let (status, is_done) = reconciler
-            .once(&publisher, &Once { wait_for_health: args.wait, timeout: args.timeout }, &feeds)
-            .await?;
-        output.result(&status, || text::status(&status))?;
-        Ok(is_done && status.is_success())
-    };
-    let outcome = until_stopped(work).await;
-    if let Some(reconciler) = started {
-        let _ = tokio::time::timeout(Duration::from_secs(5), reconciler.remember()).await;
-    }
-    // Being stopped is how a reconciler ends, but leaves a single run unfinished.
-    Ok(outcome?.unwrap_or(!args.once))
-}
+/// The branch is what counts, and needs no cluster.
+const CLUSTER_PATIENCE: Duration = Duration::from_secs(2);
 
-pub fn status(args: Status, output: &Output) -> Result<Success> {
-    let mut source = args.git.open(&args.repo)?;
-    let mut found = StatusReport::read(&source, &args.name)?;
-    if let Some(origin) = source.origin().filter(|_| found.is_none()) {
+pub async fn status(args: Status, output: &Output) -> Result<Success> {
+    let (mut source, name) = (args.git.open(&args.repo)?, &args.cluster.name);
+    let mut found = StatusReport::read(&source, name)?;
+    let uncommitted = uncommitted(&args.cluster, &source, found.as_ref().map(|(_, it)| it)).await;
+    if let Some(origin) = source.origin().filter(|_| found.is_none() && uncommitted.is_none()) {
         source = origin;
-        found = StatusReport::read(&source, &args.name)?;
+        found = StatusReport::read(&source, name)?;
     }
-    let (commit, status) = found.with_context(|| {
-        format!(
-            "{} has no branch {}; it appears after the first pass of `stowage run`",
-            source.location(),
-            status_branch(&args.name)
-        )
-    })?;
+    let committed =
+        found.map(|(commit, status)| (format!("Last change: {}\n", commit.moment()), status));
+    let (ending, status) =
+        uncommitted.map(|status| (String::new(), status)).or(committed).with_context(|| {
+            format!(
+                "{} has no branch {}; it appears after the first pass of `stowage run`",
+                source.location(),
+                status_branch(name)
+            )
+        })?;
     output.problems(status.all_problems());
-    // Dates after the year 9999 cannot be written out.
-    let time =
-        UNIX_EPOCH + Duration::from_secs(commit.time.clamp(0, 253_402_300_799).cast_unsigned());
     output.result(&status, || {
-        let written = humantime::format_rfc3339_seconds(time);
-        format!("{}{}\nLast change: {written}\n", text::status(&status), status.describe_cost())
+        format!("{}{}\n{ending}", text::status(&status), status.describe_cost())
     })?;
     Ok(status.is_success())
 }
 
-pub async fn confirm(args: &ClusterFlags, output: &Output) -> Result<Success> {
-    let cluster = connect(args).await?;
-    let mut inventory = cluster.load_inventory().await?;
-    let change = inventory.previous_source.take().zip(inventory.source.clone());
-    if change.is_some() {
-        cluster.save_inventory(&mut inventory).await?;
-    }
-    output.result(&json!({"confirmed": change.is_some(), "source": inventory.source}), || match &change {
-        Some((previous, source)) => format!("Confirmed: {source} replaces {previous}.\nThe next pass prunes what is not in it.\n"),
-        None => format!("Nothing waits for confirmation under the name `{}`.\n", args.name),
-    })?;
-    Ok(true)
+/// What a reconciler of this repository could not commit, and has left in the cluster at hand.
+async fn uncommitted(
+    flags: &ClusterFlags,
+    source: &Source,
+    committed: Option<&StatusReport>,
+) -> Option<StatusReport> {
+    let load = async { connect(flags).await.ok()?.load_status::<StatusReport>().await.ok()? };
+    let status = tokio::time::timeout(CLUSTER_PATIENCE, load).await.ok()??;
+    let is_same_cluster = committed.is_some_and(|it| it.cluster_id == status.cluster_id);
+    let is_of_source = || source.find(status.revision.as_ref()?.as_str()).ok()?;
+    (is_same_cluster || committed.is_none() && is_of_source().is_some()).then_some(status)
 }
 
 pub async fn sandbox(args: &args::Sandbox, output: &Output) -> Result<Success> {
@@ -156,19 +72,4 @@ pub async fn sandbox(args: &args::Sandbox, output: &Output) -> Result<Success> {
         sandbox.serve().await
     };
     until_stopped(work).await.map(|_| true)
-}
-
-async fn signing_key(file: Option<&Path>, cluster: &Cluster) -> Result<SigningKey> {
-    if let Some(file) = file {
-        let key = std::fs::read(file)
-            .map_err(Into::into)
-            .and_then(|text| SigningKey::from_openssh(&text));
-        return key.with_context(|| format!("cannot sign with {}", file.display()));
-    }
-    let generate = || {
-        let key = SigningKey::generate()?;
-        Ok(json!({"identity": key.to_openssh()?, "allowed_signers": key.allowed_signer()? + "\n"}))
-    };
-    let key = cluster.signing_key(generate).await.and_then(|text| SigningKey::from_openssh(&text));
-    key.context("cannot keep a signing key in the cluster")
 }

@@ -31,7 +31,9 @@ pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
         Some(cluster)
             if !revision.applications.is_empty() && what_if.is_empty() && comparison.is_none() =>
         {
-            reconcile::dry_run(cluster, &revision, &metrics, &sources, &report_step).await?.plan
+            reconcile::dry_run(cluster, &revision, &metrics, &sources, false, &report_step)
+                .await?
+                .plan
         }
         _ => {
             let outlook =
@@ -77,7 +79,7 @@ pub async fn snapshot(args: &Snapshot, output: &Output) -> Result<Success> {
     let write = || {
         std::fs::create_dir_all(&folder)?;
         let draft = folder.join(".snapshot.tmp");
-        std::fs::write(&draft, snapshot_text(&objects))
+        std::fs::write(&draft, snapshot_text(objects.iter().map(|it| &it.0)))
             .and_then(|()| std::fs::rename(&draft, &path))
     };
     write().with_context(|| format!("cannot write {}", path.display()))?;

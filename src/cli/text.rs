@@ -37,6 +37,7 @@ pub fn plan(report: &PlanReport) -> String {
             }
             PlanState::Unplaced => "(unplaced)",
             PlanState::Invalid => "(invalid)",
+            PlanState::Suspended => "(suspended)",
         };
         Some([application.name.to_string(), state.to_owned(), String::new(), String::new()])
     });
@@ -220,6 +221,15 @@ pub fn status(report: &StatusReport) -> String {
             ["NOT HEALTHY", "WHY"],
             unhealthy.map(|found| [found.object.clone(), found.reason.clone()]),
         ),
+        table(
+            ["DRIFTED, AND LEFT SO"],
+            report.applications.iter().flat_map(|it| &it.drifted).map(|it| [it.clone()]),
+        ),
+        report
+            .not_committed
+            .iter()
+            .map(|why| format!("This could not be committed: {}\n", printable(why)))
+            .collect(),
         table(
             ["LEFT GIT, BUT KEPT", "WHY"],
             report.retained.iter().map(|kept| [kept.object.clone(), kept.reason.clone()]),

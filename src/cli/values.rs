@@ -82,3 +82,16 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
         .or(text.parse().ok())
         .ok_or("write a port such as 8080, or an address such as 0.0.0.0:8080")
 }
+
+pub fn lease_duration(text: &str) -> Result<Duration, &'static str> {
+    positive_duration(text)
+        .ok()
+        .filter(|time| time.as_secs() >= 2)
+        .ok_or("write a time of at least 2s")
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    crate::fleet::is_dns_label(text)
+        .then(|| text.to_owned())
+        .ok_or("that cannot be the name of a namespace")
+}

@@ -1,19 +1,19 @@
 //! Reading and writing objects of any kind.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use kube::api::{
     DeleteParams, DynamicObject, GetParams, ListParams, Patch, PatchParams, PostParams,
     Preconditions,
 };
 use kube::core::{ApiResource, Request, Resource};
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::{Cluster, ClusterError, ownership};
-use crate::fleet::{GroupKind, Object, ObjectKey, json};
+use super::{Cluster, ClusterError, ownership, traffic};
+use crate::fleet::{GroupKind, Object, ObjectKey, is_dns_label, json};
 
-/// Longer than the 30 seconds that a webhook may take.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
 const PAGE_SIZE: u32 = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,17 +22,17 @@ pub enum Write {
     Real,
 }
 
-pub(super) async fn limited<T>(
-    request: impl Future<Output = kube::Result<T>>,
-) -> Result<T, ClusterError> {
-    Ok(in_time(request).await??)
+#[derive(Clone, Copy)]
+pub(super) enum Detail {
+    Whole,
+    Metadata,
 }
 
-async fn in_time<T>(request: impl Future<Output = T>) -> Result<T, ClusterError> {
-    let late = |_| {
-        ClusterError::Unreachable(format!("no answer in {} seconds", REQUEST_TIMEOUT.as_secs()))
-    };
-    tokio::time::timeout(REQUEST_TIMEOUT, request).await.map_err(late)
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Value,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
 }
 
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
@@ -75,24 +75,102 @@ impl Cluster {
         params: ListParams,
         keep: impl Fn(Object) -> Object,
     ) -> Result<Vec<Object>, ClusterError> {
-        let (mut params, mut objects) = (params.limit(PAGE_SIZE), Vec::new());
+        let mut objects = Vec::new();
+        self.walk(resource, namespace, params, Detail::Whole, |it| objects.push(keep(it))).await?;
+        Ok(objects)
+    }
+
+    /// Which objects of a kind there are.
+    pub async fn names(
+        &self,
+        kind: &GroupKind,
+        namespace: Option<&str>,
+        label_selector: Option<String>,
+    ) -> Result<BTreeSet<ObjectKey>, ClusterError> {
+        let (resource, mut names) = (self.kinds.resource(kind, None)?, BTreeSet::new());
+        let params = ListParams { label_selector, ..ListParams::default() };
+        self.walk(resource, namespace, params, Detail::Metadata, |it| _ = names.insert(it.key()))
+            .await?;
+        Ok(names)
+    }
+
+    /// The objects of this name, in one namespace or in all.
+    pub(super) async fn namesakes(
+        &self,
+        kind: &GroupKind,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Vec<Object>, ClusterError> {
+        let resource = self.kinds.resource(kind, None)?;
+        if !namespace.is_none_or(is_dns_label) || !name.split('.').all(is_dns_label) {
+            return Ok(Vec::new());
+        }
+        let params = ListParams::default().fields(&format!("metadata.name={name}"));
+        self.list_in(resource, namespace, params, |it| it).await
+    }
+
+    /// `None` if there is no such object.
+    pub(super) async fn version_of(&self, key: &ObjectKey) -> Result<Option<String>, ClusterError> {
+        match self.send(key, None, |path| path.get_metadata(&key.name, &GetParams::default())).await
+        {
+            Err(error) if error.has_code(404) => Ok(None),
+            found => Ok(found?.metadata("resourceVersion").map(str::to_owned)),
+        }
+    }
+
+    /// Passes on each object of a list, and gives the version of that.
+    pub(super) async fn walk(
+        &self,
+        resource: &ApiResource,
+        namespace: Option<&str>,
+        params: ListParams,
+        detail: Detail,
+        mut visit: impl FnMut(Object),
+    ) -> Result<String, ClusterError> {
+        let (mut params, path) = (params.limit(PAGE_SIZE), path(resource, namespace));
         loop {
-            let request =
-                path(resource, namespace).list(&params).map_err(kube::Error::BuildRequest)?;
-            let mut page: Value = limited(self.client.request(request)).await?;
-            if let Some(Value::Array(items)) = json::remove(&mut page, &["items"]) {
-                objects.extend(items.into_iter().map(Object).map(|mut object| {
-                    // Items of built-in kinds come without these.
-                    object.set(&["apiVersion"], resource.api_version.as_str());
-                    object.set(&["kind"], resource.kind.as_str());
-                    keep(object)
-                }));
+            let request = match detail {
+                Detail::Whole => path.list(&params),
+                Detail::Metadata => path.list_metadata(&params),
+            };
+            let body = self.exchange(request.map_err(kube::Error::BuildRequest)?).await??;
+            let page: Page = serde_json::from_slice(&body).map_err(unreadable)?;
+            for item in page.items.unwrap_or_default() {
+                let mut object: Object = serde_json::from_str(item.get()).map_err(unreadable)?;
+                // Items of built-in kinds come without these.
+                object.set(&["apiVersion"], resource.api_version.as_str());
+                object.set(&["kind"], resource.kind.as_str());
+                visit(object);
             }
-            match json::text(&page["metadata"]["continue"]) {
-                "" => return Ok(objects),
+            match json::text(&page.metadata["continue"]) {
+                "" => return Ok(json::text(&page.metadata["resourceVersion"]).to_owned()),
                 token => params.continue_token = Some(token.to_owned()),
             }
         }
+    }
+
+    /// Whether the server would take this object, if its name were free.
+    pub async fn could_create(&self, object: &Object) -> Result<(), ClusterError> {
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        let mut fresh = object.clone();
+        json::remove(&mut fresh.0, &["metadata", "resourceVersion"]);
+        match self
+            .write(object, |path| path.create(&params, fresh.0.to_string().into_bytes()))
+            .await
+        {
+            // The name is the last thing that it looks at.
+            Err(error) if !error.has_code(409) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// What the server would make of this object in place of the live one.
+    pub async fn as_replaced(&self, object: &Object) -> Result<Object, ClusterError> {
+        let params = PostParams { dry_run: true, ..PostParams::default() };
+        self.write(object, |path| {
+            path.replace(object.name(), &params, object.0.to_string().into_bytes())
+        })
+        .await
     }
 
     /// Server-side apply, taking over contested fields and refusing unknown ones.
@@ -175,6 +253,18 @@ impl Cluster {
         self.send(&object.key(), Some(object.api_version()), build).await
     }
 
+    /// What a repository may not write, whatever the rights.
+    fn ensure_within_reach(&self, key: &ObjectKey) -> Result<(), ClusterError> {
+        let why = match &self.confined_to {
+            Some(own) if key.namespace.as_deref() != Some(own) => {
+                format!("it is outside --namespace {own}")
+            }
+            _ if self.is_own_state(key) => "Stowage keeps its own state in it".to_owned(),
+            _ => return Ok(()),
+        };
+        Err(ClusterError::Refused { code: 403, message: why })
+    }
+
     async fn send(
         &self,
         key: &ObjectKey,
@@ -184,12 +274,28 @@ impl Cluster {
         let resource = self.kinds.resource(&key.kind, api_version)?;
         let request = build(path(resource, key.namespace.as_deref()))
             .map_err(|why| ClusterError::Refused { code: 400, message: why.to_string() })?;
+        if request.method() != http::Method::GET && !self.is_own {
+            self.ensure_within_reach(key)?;
+        }
+        let is_noted = traffic::is_write(&request) && !self.is_own;
+        let is_deletion = request.method() == http::Method::DELETE;
         let explain =
             if key.kind.is_secret() { ClusterError::withheld } else { ClusterError::from };
-        in_time(self.client.request(request)).await?.map_err(explain)
+        let body = self.exchange(request).await?.map_err(explain)?;
+        let answer: Object = serde_json::from_slice(&body).map_err(unreadable)?;
+        if is_noted {
+            let version = answer.metadata("resourceVersion").and_then(|it| it.parse().ok());
+            self.traffic.note_write(key, version.filter(|_| !is_deletion));
+        }
+        Ok(answer)
     }
 }
 
-fn path(resource: &ApiResource, namespace: Option<&str>) -> Request {
+/// The parser's own words could quote a Secret.
+fn unreadable(_: serde_json::Error) -> ClusterError {
+    ClusterError::Unreachable("its answer is not what an API server sends".to_owned())
+}
+
+pub(super) fn path(resource: &ApiResource, namespace: Option<&str>) -> Request {
     Request::new(DynamicObject::url_path(resource, namespace))
 }

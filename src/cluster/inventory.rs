@@ -1,19 +1,10 @@
 //! The objects that one reconciler owns. Nothing that is not listed here is ever deleted.
-//!
-//! Stored as gzipped JSON in one ConfigMap, so that every change to it is atomic.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Cluster;
-use super::packed::Packing;
-use super::store::system_key;
-use crate::fleet::{Address, AppName, ClusterName, NodeName, Object, ObjectKey, RevisionId};
-
-const PACKING: Packing = Packing { format: "1", content_key: "inventory.json.gz" };
-const INVENTORY_LABEL: &str = "stowage.dev/inventory";
+use crate::fleet::{Address, AppName, ClusterName, NodeName, ObjectKey, RevisionId, Seal};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
@@ -28,9 +19,22 @@ pub struct Inventory {
     pub moves: Vec<MoveRecord>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub rests: Vec<Rest>,
+    /// With `--allowed-signers`: the newest commit that was accepted, and an older one that asks to be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trusted: Option<TrustedCommit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rewind: Option<(RevisionId, Consent)>,
+    /// Of the applications that roll back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fallbacks: BTreeMap<AppName, Fallback>,
+    /// How many objects there were before the changes whose deletions are still to come.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size_before: Option<usize>,
     /// The ConfigMap's, so that two writers cannot overwrite each other.
     #[serde(skip)]
-    version: Option<String>,
+    pub(super) version: Option<String>,
+    #[serde(skip)]
+    pub(super) has_parts: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +50,51 @@ pub struct InventoryEntry {
     pub uid: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<JobRun>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agreed: Option<Agreement>,
+    /// Set while it is one of too many to delete at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletion: Option<Consent>,
+}
+
+/// What Git wanted and what the cluster had, when the two last agreed. While both are the same, no
+/// dry run is needed; and if only the second differs, that is drift.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Agreement(pub Seal, pub Seal);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Consent {
+    Awaited,
+    Given,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TrustedCommit {
+    pub id: RevisionId,
+    /// Seconds since 1970.
+    pub time: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fallback {
+    /// The last revision at which the application was healthy.
+    pub healthy: RevisionId,
+    /// Of the version whose rollout failed. That is not tried again.
+    pub failed: Option<Seal>,
+}
+
+impl InventoryEntry {
+    /// Of an object that is about to be made.
+    pub fn of(application: &AppName) -> Self {
+        Self {
+            application: application.clone(),
+            uid: None,
+            run: None,
+            agreed: None,
+            deletion: None,
+        }
+    }
 }
 
 /// A move that is under way. Times are seconds since 1970.
@@ -97,9 +146,73 @@ impl Inventory {
             .collect()
     }
 
-    fn unpack(stored: &Object) -> Result<Self> {
-        let version = stored.metadata("resourceVersion").map(str::to_owned);
-        Ok(Self { version, ..PACKING.unpack(stored)? })
+    /// Whether it is worth saving over `stored`. That others have touched an object and left it as
+    /// wanted is not: without that note, a restart only makes one more dry run.
+    pub fn has_news_for(&self, stored: &Self) -> bool {
+        fn gist<'a>((address, it): (&'a Address, &'a InventoryEntry)) -> impl PartialEq + use<'a> {
+            (
+                address,
+                &it.application,
+                &it.uid,
+                &it.run,
+                it.deletion,
+                it.agreed.map(|agreed| agreed.0),
+            )
+        }
+        fn rest(it: &Inventory) -> impl PartialEq + use<'_> {
+            let Inventory {
+                source,
+                previous_source,
+                revisions,
+                moves,
+                rests,
+                trusted,
+                rewind,
+                fallbacks,
+                size_before,
+                ..
+            } = it;
+            (
+                source,
+                previous_source,
+                revisions,
+                moves,
+                rests,
+                trusted,
+                rewind,
+                fallbacks,
+                size_before,
+            )
+        }
+        rest(self) != rest(stored)
+            || self.objects.iter().map(gist).ne(stored.objects.iter().map(gist))
+    }
+
+    pub fn awaits_confirmation(&self) -> bool {
+        self.previous_source.is_some()
+            || matches!(self.rewind, Some((_, Consent::Awaited)))
+            || self.objects.values().any(|entry| entry.deletion == Some(Consent::Awaited))
+    }
+
+    /// Without what only the cluster can check, or only its key can read.
+    #[must_use]
+    pub fn for_planning(&self) -> Self {
+        let entry = |it: &InventoryEntry| InventoryEntry {
+            deletion: it.deletion,
+            ..InventoryEntry::of(&it.application)
+        };
+        Self {
+            objects: self
+                .objects
+                .iter()
+                .map(|(address, it)| (address.clone(), entry(it)))
+                .collect(),
+            previous_source: self.previous_source.clone(),
+            revisions: self.revisions.clone(),
+            rests: self.rests.clone(),
+            size_before: self.size_before,
+            ..Self::default()
+        }
     }
 }
 
@@ -109,115 +222,62 @@ impl std::fmt::Display for SourceId {
     }
 }
 
-impl Cluster {
-    /// One that cannot be read is an error. Starting afresh would forget what there is to prune.
-    pub async fn load_inventory(&self) -> Result<Inventory> {
-        let key = self.inventory_key();
-        let stored = self.get(&key, None).await?;
-        let inventory = stored.as_ref().map(Inventory::unpack).transpose();
-        Ok(inventory
-            .with_context(|| format!("cannot read the inventory in {key}"))?
-            .unwrap_or_default())
-    }
-
-    /// What the other reconcilers of this cluster own.
-    pub async fn neighbours_objects(&self) -> Result<BTreeSet<Address>> {
-        let own = self.inventory_key();
-        let mut objects = BTreeSet::new();
-        for stored in
-            self.list(&own.kind, None, Some(INVENTORY_LABEL.to_owned()), |object| object).await?
-        {
-            if stored.key() != own {
-                let inventory = Inventory::unpack(&stored)
-                    .with_context(|| format!("cannot read the inventory in {}", stored.key()))?;
-                objects.extend(inventory.objects.into_keys());
-            }
-        }
-        Ok(objects)
-    }
-
-    pub async fn save_inventory(&self, inventory: &mut Inventory) -> Result<()> {
-        let key = self.inventory_key();
-        let mut stored = PACKING.pack(&key, inventory)?.with_context(|| {
-            format!(
-                "{} objects are too many for one --name; split them with --path",
-                inventory.objects.len()
-            )
-        })?;
-        stored.set(&["metadata", "labels", INVENTORY_LABEL], self.instance.as_str());
-        stored.set(&["metadata", "resourceVersion"], inventory.version.clone());
-        let saved = self
-            .store(&stored)
-            .await
-            .with_context(|| format!("cannot save the inventory in {key}"))?;
-        inventory.version = saved.metadata("resourceVersion").map(str::to_owned);
-        Ok(())
-    }
-
-    fn inventory_key(&self) -> ObjectKey {
-        system_key("ConfigMap", format!("inventory-{}", self.instance))
-    }
-}
-
 /// JSON has no maps with compound keys.
 mod as_rows {
+    use compact_str::CompactString;
     use serde::{Deserializer, Serializer};
 
     use super::*;
+    use crate::fleet::GroupKind;
 
+    /// Spelt out, since `flatten` takes several times as long.
     #[derive(Serialize, Deserialize)]
     struct Row {
         cluster: ClusterName,
-        #[serde(flatten)]
-        key: ObjectKey,
-        #[serde(flatten)]
-        entry: InventoryEntry,
+        group: CompactString,
+        kind: CompactString,
+        namespace: Option<CompactString>,
+        name: CompactString,
+        application: AppName,
+        uid: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        run: Option<JobRun>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        agreed: Option<Agreement>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        deletion: Option<Consent>,
     }
 
     pub fn serialize<S: Serializer>(
         objects: &BTreeMap<Address, InventoryEntry>,
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(objects.clone().into_iter().map(|((cluster, key), entry)| Row {
-            cluster,
-            key,
-            entry,
+        serializer.collect_seq(objects.iter().map(|(address, entry)| {
+            let (cluster, ObjectKey { kind: GroupKind { group, kind }, namespace, name }) =
+                address.clone();
+            let InventoryEntry { application, uid, run, agreed, deletion } = entry.clone();
+            Row { cluster, group, kind, namespace, name, application, uid, run, agreed, deletion }
         }))
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<BTreeMap<Address, InventoryEntry>, D::Error> {
-        Ok(Vec::deserialize(deserializer)?
-            .into_iter()
-            .map(|Row { cluster, key, entry }| ((cluster, key), entry))
-            .collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::fleet::GroupKind;
-
-    #[test]
-    fn format_1_opens_whole() {
-        let stored = Object(
-            serde_json::from_str(include_str!("../../tests/fixtures/inventory-1.json")).unwrap(),
-        );
-        let inventory = Inventory::unpack(&stored).unwrap();
-        let key = ObjectKey {
-            kind: GroupKind::new("apps", "Deployment"),
-            namespace: Some("default".into()),
-            name: "api".into(),
+        let entry = |Row {
+                         cluster,
+                         group,
+                         kind,
+                         namespace,
+                         name,
+                         application,
+                         uid,
+                         run,
+                         agreed,
+                         deletion,
+                     }| {
+            let key = ObjectKey { kind: GroupKind { group, kind }, namespace, name };
+            ((cluster, key), InventoryEntry { application, uid, run, agreed, deletion })
         };
-        let entry =
-            InventoryEntry { application: AppName::new("shop"), uid: Some("42".into()), run: None };
-        assert_eq!(inventory.objects, [((ClusterName::local(), key), entry)].into());
-        assert_eq!(inventory.revisions[&AppName::new("shop")].as_str(), "abc");
-        assert_eq!(
-            inventory.source.unwrap().to_string(),
-            "https://git.example.com/shop (path live)"
-        );
+        Ok(Vec::deserialize(deserializer)?.into_iter().map(entry).collect())
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kube::core::ApiResource;
 
-use super::api::limited;
+use super::traffic::limited;
 use super::{Cluster, ClusterError};
-use crate::fleet::GroupKind;
+use crate::fleet::{GroupKind, Object};
 
 #[derive(Debug, Default)]
 pub struct Kinds {
@@ -19,8 +19,10 @@ pub struct Kinds {
 
 impl Cluster {
     pub async fn discover(&mut self) -> Result<(), ClusterError> {
-        let core = limited(self.client.list_core_api_versions_aggregated()).await?;
-        let others = limited(self.client.list_api_groups_aggregated()).await?;
+        let (core, others) = tokio::try_join!(
+            limited(self.own_client.list_core_api_versions_aggregated()),
+            limited(self.own_client.list_api_groups_aggregated()),
+        )?;
         let mut kinds = Kinds::default();
         for listed in core.items.into_iter().chain(others.items) {
             let group = listed.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
@@ -75,6 +77,10 @@ impl Kinds {
         self.served.get(kind).into_iter().flatten().map(|resource| resource.api_version.as_str())
     }
 
+    pub fn serves(&self, object: &Object) -> bool {
+        self.versions(&object.kind()).any(|version| version == object.api_version())
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &GroupKind> {
         self.served.keys()
     }
@@ -89,7 +95,7 @@ impl Kinds {
         served
             .find(|resource| api_version.is_none_or(|wanted| wanted == resource.api_version))
             .ok_or_else(|| {
-                if self.stale_groups.contains(&kind.group) {
+                if self.stale_groups.contains(kind.group.as_str()) {
                     return ClusterError::Refused {
                         code: 503,
                         message: format!("the API group {} is unavailable", kind.group),
@@ -97,7 +103,7 @@ impl Kinds {
                 }
                 ClusterError::NotServed {
                     api_version: api_version.unwrap_or(&kind.group).to_owned(),
-                    kind: kind.kind.clone(),
+                    kind: kind.kind.to_string(),
                 }
             })
     }

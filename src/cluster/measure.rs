@@ -1,22 +1,16 @@
-//! What scaling reads from a cluster and leaves in it: pods, their usage, history and Events.
+//! What scaling reads from a cluster and leaves in it: pods, their usage, and Events.
 
-use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::api::ListParams;
 use kube::core::{ApiResource, GroupVersionKind};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::packed::Packing;
-use super::store::system_key;
 use super::{Cluster, ClusterError};
 use crate::fleet::{GroupKind, Moment, Object, ObjectKey, json};
 
-const HISTORY: Packing = Packing { format: "1", content_key: "history.json.gz" };
 const LONGEST_EVENT: usize = 1_000;
 
-/// Something that happened to a workload, for `kubectl describe` and `kubectl events`.
+/// Something that happened, for `kubectl describe` and `kubectl events`.
 pub struct Event {
     pub reason: &'static str,
     pub is_warning: bool,
@@ -54,27 +48,30 @@ impl Cluster {
         key: &str,
     ) -> Result<Option<Vec<u8>>, ClusterError> {
         let secret = ObjectKey {
-            namespace: Some(namespace.to_owned()),
-            ..system_key("Secret", name.to_owned())
+            kind: GroupKind::new("", "Secret"),
+            namespace: Some(namespace.into()),
+            name: name.into(),
         };
         let secret = self.get(&secret, None).await?;
         Ok(secret
             .and_then(|secret| BASE64_STANDARD.decode(json::text(secret.at(&["data", key]))).ok()))
     }
 
+    /// `about` has a UID with it. Without it, the Event is about the reconciler's inventory.
     pub async fn record_event(
         &self,
-        about: &Object,
+        about: Option<(&ObjectKey, &str)>,
         Event { reason, is_warning, message }: &Event,
     ) -> Result<(), ClusterError> {
-        let (namespace, now) = (about.metadata("namespace"), Moment::now().to_string());
+        let (inventory, now) = (self.inventory_key(), Moment::now().to_string());
+        let ObjectKey { kind, namespace, name } = about.map_or(&inventory, |(key, _)| key);
         let event = json!({
             "apiVersion": "v1",
             "kind": "Event",
-            "metadata": {"generateName": format!("{}.", about.name()), "namespace": namespace},
+            "metadata": {"generateName": "stowage-", "namespace": namespace},
             "involvedObject": {
-                "apiVersion": about.api_version(), "kind": about.kind().kind,
-                "namespace": namespace, "name": about.name(), "uid": about.metadata("uid"),
+                "apiVersion": self.kinds.versions(kind).next(), "kind": kind.kind,
+                "namespace": namespace, "name": name, "uid": about.map(|(_, uid)| uid),
             },
             "type": if *is_warning { "Warning" } else { "Normal" },
             "reason": reason,
@@ -82,35 +79,6 @@ impl Cluster {
             "source": {"component": "stowage"},
             "count": 1, "firstTimestamp": now, "lastTimestamp": now,
         });
-        self.put(&Object(event)).await.map(|_| ())
-    }
-
-    pub async fn load_history<T: DeserializeOwned + Default>(&self) -> Result<T> {
-        let key = self.history_key();
-        let stored = self.get(&key, None).await?;
-        let history = stored.map(|stored| HISTORY.unpack(&stored)).transpose();
-        Ok(history
-            .with_context(|| format!("cannot read the history of metrics in {key}"))?
-            .unwrap_or_default())
-    }
-
-    /// Says whether it was small enough.
-    pub async fn save_history(&self, history: &impl Serialize) -> Result<bool> {
-        let key = self.history_key();
-        let Some(mut packed) = HISTORY.pack(&key, history)? else { return Ok(false) };
-        if let Some(stored) = self.get(&key, None).await? {
-            if stored.0["binaryData"] == packed.0["binaryData"] {
-                return Ok(true);
-            }
-            packed.set(&["metadata", "resourceVersion"], stored.metadata("resourceVersion"));
-        }
-        self.store(&packed)
-            .await
-            .with_context(|| format!("cannot save the history of metrics in {key}"))?;
-        Ok(true)
-    }
-
-    fn history_key(&self) -> ObjectKey {
-        system_key("ConfigMap", format!("history-{}", self.instance))
+        self.own().put(&Object(event)).await.map(|_| ())
     }
 }

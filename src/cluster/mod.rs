@@ -1,18 +1,27 @@
 //! All contact with a Kubernetes API server.
 
 mod api;
+mod control;
 mod error;
+mod fields;
 pub mod health;
 mod inventory;
+mod inventory_store;
 mod kinds;
+mod lease;
 mod measure;
+mod mirror;
 mod observe;
 pub mod ownership;
 mod packed;
+pub mod rivals;
+mod sighting;
 mod store;
+mod traffic;
 mod watch;
 
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -20,22 +29,41 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 pub use api::Write;
+pub use control::Suspension;
 pub use error::ClusterError;
-pub use inventory::{Inventory, InventoryEntry, JobRun, MoveRecord, Rest, SourceId};
+pub use inventory::{
+    Agreement, Consent, Fallback, Inventory, InventoryEntry, JobRun, MoveRecord, Rest, SourceId,
+    TrustedCommit,
+};
 pub use kinds::Kinds;
+pub use lease::{LEADER_LABEL, Leadership};
 pub use measure::Event;
-pub use watch::{PodEvent, Watches};
+pub use mirror::{Mirror, Wanted};
+pub use observe::Observed;
+pub use sighting::Sighting;
+pub use watch::PodEvent;
 
-use crate::fleet::{ClusterName, InstanceName};
+use self::traffic::Traffic;
+use crate::fleet::{ClusterName, InstanceName, SYSTEM_NAMESPACE, is_dns_label};
 
 /// About what an API server gains from; more only queues there.
 pub const CONCURRENT_REQUESTS: usize = 16;
 
-/// Which cluster to talk to. With nothing set, the usual kubeconfig or the pod's own cluster.
+/// Which cluster to talk to, and as whom. With nothing set, the usual kubeconfig or the pod's own cluster.
 #[derive(Clone, Debug, Default)]
 pub struct Connection {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    /// The only one that is written to. It also holds Stowage's own state.
+    pub namespace: Option<String>,
+    /// Whose rights the repository has.
+    pub account: Option<Account>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Account {
+    pub namespace: String,
+    pub name: String,
 }
 
 /// One cluster, as one reconciler sees it.
@@ -43,12 +71,24 @@ pub struct Connection {
 pub struct Cluster {
     pub name: ClusterName,
     pub instance: InstanceName,
+    /// The only namespace that is written to, if there is such a limit.
+    pub confined_to: Option<String>,
+    /// For all that the repository has a say in.
     client: Client,
+    own_client: Client,
+    is_own: bool,
     kinds: Arc<Kinds>,
+    traffic: Arc<Traffic>,
+    /// If there is one, nothing is written without it.
+    leadership: Option<Arc<Leadership>>,
 }
 
 impl Connection {
     pub async fn client(&self) -> Result<Client> {
+        Ok(Client::try_from(self.config().await?)?)
+    }
+
+    async fn config(&self) -> Result<Config> {
         let options =
             KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match (&self.kubeconfig, &self.context) {
@@ -60,15 +100,34 @@ impl Connection {
         };
         // A disruption budget says no with a 429, which the client would retry for minutes.
         config.default_retry = false;
-        Ok(Client::try_from(config)?)
+        Ok(config)
     }
 }
 
 impl Cluster {
     pub async fn connect(connection: &Connection, instance: InstanceName) -> Result<Self> {
-        let client = connection.client().await.context("cannot connect to a cluster")?;
-        let mut cluster =
-            Self { name: ClusterName::local(), instance, client, kinds: Arc::default() };
+        let mut config = connection.config().await.context("cannot connect to a cluster")?;
+        let own_client = Client::try_from(config.clone())?;
+        let client = match &connection.account {
+            Some(Account { namespace, name }) => {
+                config.auth_info.impersonate =
+                    Some(format!("system:serviceaccount:{namespace}:{name}"));
+                config.auth_info.impersonate_groups = None;
+                Client::try_from(config)?
+            }
+            None => own_client.clone(),
+        };
+        let mut cluster = Self {
+            name: ClusterName::local(),
+            instance,
+            confined_to: connection.namespace.clone(),
+            client,
+            own_client,
+            is_own: false,
+            kinds: Arc::default(),
+            traffic: Arc::default(),
+            leadership: None,
+        };
         cluster.discover().await?;
         Ok(cluster)
     }
@@ -76,5 +135,34 @@ impl Cluster {
     /// As of the last `discover`.
     pub fn kinds(&self) -> &Kinds {
         &self.kinds
+    }
+
+    /// The namespace of Stowage's own state.
+    pub fn home(&self) -> &str {
+        self.confined_to.as_deref().unwrap_or(SYSTEM_NAMESPACE)
+    }
+
+    /// With the reconciler's rights instead of the repository's.
+    #[must_use]
+    pub fn own(&self) -> Self {
+        Self { client: self.own_client.clone(), is_own: true, ..self.clone() }
+    }
+}
+
+impl FromStr for Account {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once(['/', ':']).filter(|(namespace, name)| {
+            is_dns_label(namespace) && name.split('.').all(is_dns_label)
+        });
+        let (namespace, name) = parts.ok_or("write NAMESPACE/NAME")?;
+        Ok(Self { namespace: namespace.to_owned(), name: name.to_owned() })
+    }
+}
+
+impl std::fmt::Display for Account {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
     }
 }

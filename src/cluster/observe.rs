@@ -1,7 +1,11 @@
-//! Reads what planning needs from a live cluster.
+//! What planning reads of a cluster: reduced to the fields that it needs, and so safe to commit.
+
+use std::sync::Arc;
 
 use super::{Cluster, ClusterError};
-use crate::fleet::{Admission, GroupKind, Object, planning_fields};
+use crate::diagnostic::Diagnostic;
+use crate::fleet::{Admission, GroupKind, Object, PriceTable, Snapshot, planning_fields};
+use crate::repo::snapshot_text;
 
 const OBSERVED: [(&str, &str); 7] = [
     ("", "Node"),
@@ -13,17 +17,48 @@ const OBSERVED: [(&str, &str); 7] = [
     ("batch", "Job"),
 ];
 
+pub(super) fn observed_kinds() -> impl Iterator<Item = GroupKind> {
+    OBSERVED.into_iter().chain(Admission::KINDS).map(|(group, kind)| GroupKind::new(group, kind))
+}
+
+/// The JSON of each object, by kind. Only one at a time is ever held as a tree.
+#[derive(Clone, Default, PartialEq)]
+pub struct Observed(pub(super) Vec<(GroupKind, Vec<Arc<str>>)>);
+
+impl Observed {
+    pub fn add(&mut self, object: &Object) {
+        self.0.push((object.kind(), vec![planning_fields(object).0.to_string().into()]));
+    }
+
+    pub fn snapshot(&self, prices: &PriceTable) -> (Snapshot, Vec<Diagnostic>) {
+        Snapshot::read(
+            self.objects(|kind| Admission::KINDS.contains(&kind.pair())),
+            self.objects(|_| true),
+            prices,
+        )
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = Object> {
+        self.objects(|kind| kind.pair() == ("", "Pod"))
+    }
+
+    pub fn text(&self) -> String {
+        snapshot_text(self.0.iter().flat_map(|(_, texts)| texts))
+    }
+
+    fn objects(&self, is_wanted: fn(&GroupKind) -> bool) -> impl Iterator<Item = Object> {
+        let texts =
+            self.0.iter().filter(move |(kind, _)| is_wanted(kind)).flat_map(|(_, texts)| texts);
+        texts.filter_map(|text| serde_json::from_str(text).ok())
+    }
+}
+
 impl Cluster {
-    /// The items of a snapshot: reduced to the fields that planning reads, and so safe to commit.
+    /// The items of a snapshot.
     pub async fn observe(&self) -> Result<Vec<Object>, ClusterError> {
-        let list = async |(group, kind)| {
-            self.list(&GroupKind::new(group, kind), None, None, |object| planning_fields(&object))
-                .await
-        };
-        Ok(futures::future::try_join_all(OBSERVED.into_iter().chain(Admission::KINDS).map(list))
-            .await?
-            .into_iter()
-            .flatten()
-            .collect())
+        let own = self.own();
+        let list =
+            async |kind| own.list(&kind, None, None, |object| planning_fields(&object)).await;
+        Ok(futures::future::try_join_all(observed_kinds().map(list)).await?.concat())
     }
 }

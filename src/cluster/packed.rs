@@ -25,7 +25,7 @@ pub struct Packing {
 impl Packing {
     /// `None` if the content is too large.
     pub fn pack(&self, key: &ObjectKey, content: &impl Serialize) -> Result<Option<Object>> {
-        let mut packer = GzEncoder::new(Vec::new(), Compression::default());
+        let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
         packer.write_all(&serde_json::to_vec(content)?)?;
         let packed = packer.finish()?;
         Ok((packed.len() <= LARGEST_PACKED).then(|| {

@@ -45,8 +45,8 @@ impl Admission {
         if Self::KINDS.contains(&object.kind().pair()) {
             let ObjectKey { kind, namespace, name } = object.key();
             let is_claim = kind.kind == "PersistentVolumeClaim";
-            let known = self.objects.entry(kind.kind).or_default();
-            let key = (namespace.unwrap_or_default(), name);
+            let known = self.objects.entry(kind.kind.into()).or_default();
+            let key = (namespace.unwrap_or_default().into(), name.into());
             if !(is_claim && known.contains_key(&key)) {
                 known.insert(key, object.clone());
             }
@@ -121,7 +121,7 @@ impl Admission {
         self.get("PersistentVolumeClaim", namespace, name).is_some()
     }
 
-    /// `template` is the spec that the claim will be made from, if it does not exist yet.
+    /// `template` is the spec that the claim will be made from, if it has not been found.
     pub(super) fn reach(
         &self,
         namespace: &str,

@@ -3,7 +3,9 @@
 //! Everything here is data, parsed once. Whether a pod may run on a node is decided in `plan`.
 
 mod admission;
+mod fingerprint;
 pub mod json;
+pub mod manner;
 mod names;
 mod node;
 mod object;
@@ -13,6 +15,7 @@ mod quantity;
 mod reduce;
 mod rules;
 mod shape;
+mod shared;
 mod snapshot;
 mod time;
 mod workload;
@@ -22,6 +25,7 @@ use std::collections::BTreeMap;
 use sha2::{Digest, Sha256};
 
 pub use admission::Admission;
+pub use fingerprint::{Fingerprint, Seal, SealKey};
 pub use names::{
     AppName, ClusterName, ComponentName, InstanceName, MetricName, NodeName, RevisionId,
     is_dns_label,
@@ -40,6 +44,7 @@ pub use rules::{
     Requirement, Selector, Spread, Toleration, node_name_term, require_nodes,
 };
 pub use shape::PodShape;
+pub use shared::Shared;
 pub use snapshot::Snapshot;
 pub use time::Moment;
 pub use workload::{

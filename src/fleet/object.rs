@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -10,13 +11,13 @@ use super::json;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GroupKind {
     /// Empty for the core group.
-    pub group: String,
-    pub kind: String,
+    pub group: CompactString,
+    pub kind: CompactString,
 }
 
 impl GroupKind {
     pub fn new(group: &str, kind: &str) -> Self {
-        Self { group: group.to_owned(), kind: kind.to_owned() }
+        Self { group: group.into(), kind: kind.into() }
     }
 
     pub fn from_api_version(api_version: &str, kind: &str) -> Self {
@@ -42,15 +43,28 @@ impl GroupKind {
 }
 
 /// An object's identity in one cluster. It has no version, as all versions show the same object.
+/// A pass holds many copies of each, so short names take no allocation.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectKey {
     #[serde(flatten)]
     pub kind: GroupKind,
-    pub namespace: Option<String>,
-    pub name: String,
+    pub namespace: Option<CompactString>,
+    pub name: CompactString,
 }
 
+/// Group, kind, namespace and name, to compare many objects without copying these.
+pub type Identity<'a> = [&'a str; 4];
+
 impl ObjectKey {
+    pub fn identity(&self) -> Identity<'_> {
+        [
+            &self.kind.group,
+            &self.kind.kind,
+            self.namespace.as_deref().unwrap_or_default(),
+            &self.name,
+        ]
+    }
+
     /// The pods of such an owner do not make a node count as used.
     pub fn is_on_every_node(&self) -> bool {
         matches!(self.kind.pair(), ("apps", "DaemonSet") | ("", "Node"))
@@ -59,7 +73,7 @@ impl ObjectKey {
     /// Another object in the same namespace.
     #[must_use]
     pub fn sibling(&self, kind: GroupKind, name: &str) -> Self {
-        Self { kind, namespace: self.namespace.clone(), name: name.to_owned() }
+        Self { kind, namespace: self.namespace.clone(), name: name.into() }
     }
 }
 
@@ -89,8 +103,18 @@ impl Object {
     }
 
     pub fn key(&self) -> ObjectKey {
-        let namespace = self.metadata("namespace").map(str::to_owned);
-        ObjectKey { kind: self.kind(), namespace, name: self.name().to_owned() }
+        let namespace = self.metadata("namespace").map(Into::into);
+        ObjectKey { kind: self.kind(), namespace, name: self.name().into() }
+    }
+
+    pub fn identity(&self) -> Identity<'_> {
+        let (group, _) = self.api_version().split_once('/').unwrap_or_default();
+        [
+            group,
+            json::text(&self.0["kind"]),
+            self.metadata("namespace").unwrap_or_default(),
+            self.name(),
+        ]
     }
 
     /// A text field of `metadata`, unless it is absent or empty.

@@ -96,7 +96,7 @@ pub(super) fn is_marked_to_stay(holder: &Value) -> bool {
 
 pub fn owner(pod: &Object) -> ObjectKey {
     let mut key = pod.key();
-    key.namespace.get_or_insert_with(|| "default".to_owned());
+    key.namespace.get_or_insert_with(|| "default".into());
     let references = json::items(pod.at(&["metadata", "ownerReferences"]));
     let Some(controller) = references.iter().find(|owner| owner["controller"] == true) else {
         return key;

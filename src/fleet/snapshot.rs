@@ -1,5 +1,6 @@
 //! One cluster at one moment.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -34,11 +35,21 @@ struct Reading {
 impl Snapshot {
     /// An object that cannot be read is reported by name and left out.
     pub fn from_objects(objects: &[Object], prices: &PriceTable) -> (Self, Vec<Diagnostic>) {
+        Self::read(objects.iter(), objects.iter(), prices)
+    }
+
+    /// As `from_objects`. `rules` has at least those that bear on admission.
+    pub fn read<T: Borrow<Object>>(
+        rules: impl Iterator<Item = T>,
+        objects: impl Iterator<Item = T>,
+        prices: &PriceTable,
+    ) -> (Self, Vec<Diagnostic>) {
         let mut snapshot = Self::default();
-        objects.iter().for_each(|object| snapshot.admission.learn(object));
+        rules.for_each(|object| snapshot.admission.learn(object.borrow()));
         let mut reading = Reading::default();
         let mut problems = Vec::new();
         for object in objects {
+            let object = object.borrow();
             if let Err(why) = snapshot.add(object, prices, &mut reading) {
                 problems.push(Diagnostic::error(format!("{}: {why}", object.key())));
             }

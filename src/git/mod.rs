@@ -1,8 +1,10 @@
 //! All contact with Git: reading commits and working trees, and writing signed ones.
 
+mod cache;
 mod commit_files;
 mod location;
 mod scratch;
+mod signers;
 mod signing;
 mod source;
 mod token;
@@ -12,6 +14,7 @@ pub mod worktree;
 
 pub use location::Location;
 pub use scratch::{Merge, Scratch};
+pub use signers::AllowedSigners;
 pub use signing::SigningKey;
 pub use source::{Commit, Source};
 pub use token::Token;

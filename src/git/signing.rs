@@ -6,6 +6,7 @@ use ssh_key::{Algorithm, HashAlg, LineEnding, PrivateKey};
 
 pub(super) const COMMITTER_EMAIL: &str = "stowage@stowage.invalid";
 
+#[derive(Clone)]
 pub struct SigningKey(PrivateKey);
 
 impl SigningKey {
@@ -29,9 +30,13 @@ impl SigningKey {
         Ok(self.0.to_openssh(LineEnding::LF)?.to_string())
     }
 
+    pub fn public(&self) -> Result<String> {
+        Ok(self.0.public_key().to_openssh()?)
+    }
+
     /// The line for Git's `gpg.ssh.allowedSignersFile`.
     pub fn allowed_signer(&self) -> Result<String> {
-        Ok(format!("{COMMITTER_EMAIL} {}", self.0.public_key().to_openssh()?))
+        Ok(format!("{COMMITTER_EMAIL} {}", self.public()?))
     }
 
     pub(super) fn sign(&self, commit: &[u8]) -> Result<String> {

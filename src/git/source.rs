@@ -3,27 +3,33 @@
 //! A remote one is fetched into a temporary folder that lives as long as the process, so a crash
 //! leaves no lock or half-written pack behind for the next start.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use git2::build::TreeUpdateBuilder;
 use git2::{ErrorCode, FileMode, Oid, Reference, Repository, Signature};
-use tempfile::TempDir;
 
+use super::cache::Cache;
 use super::commit_files::CommitFiles;
+use super::signers::Signed;
 use super::transport::{self, Transport};
 use super::{Credentials, Location, RefWatcher, SigningKey, Token};
 use crate::fleet::{Moment, RevisionId};
 use crate::repo::{Files, Tree};
 
+const STALE_LOCK: Duration = Duration::from_secs(5);
 const MOST_UNTRUSTED_BYTES: usize = 256 << 20;
 
 pub struct Source {
     location: Location,
     credentials: Credentials,
     git_dir: PathBuf,
-    _cache: Option<TempDir>,
+    /// The names that have stood for a branch.
+    branches: Mutex<BTreeSet<String>>,
+    _cache: Option<Cache>,
 }
 
 pub struct Commit {
@@ -51,12 +57,13 @@ impl Source {
     pub fn open(location: Location, credentials: Credentials) -> Result<Self> {
         transport::limit_waiting();
         let Location::Local(path) = &location else {
-            let cache = tempfile::Builder::new().prefix("stowage-clone-").tempdir()?;
+            let cache = Cache::new().context("cannot make a temporary folder")?;
             Repository::init_bare(cache.path())?;
             return Ok(Self {
                 location,
                 credentials,
                 git_dir: cache.path().to_owned(),
+                branches: Mutex::default(),
                 _cache: Some(cache),
             });
         };
@@ -69,6 +76,7 @@ impl Source {
             location,
             credentials,
             git_dir: repository.commondir().canonicalize()?,
+            branches: Mutex::default(),
             _cache: None,
         })
     }
@@ -144,20 +152,29 @@ impl Source {
                     .transpose()?;
                 Some(id)
             }
-            None if name.starts_with("refs/") => self.first_of(&repository, &[name.to_owned()])?,
-            None => self.first_of(
-                &repository,
-                &[format!("refs/heads/{name}"), format!("refs/tags/{name}")],
-            )?,
+            None if name.starts_with("refs/") => self.target(&repository, name)?,
+            None => self.branch_or_tag(&repository, name)?,
         };
         let commit =
             target.and_then(|id| repository.find_object(id, None).ok()?.peel_to_commit().ok());
         Ok(commit.map(|commit| Commit::of(&commit).id))
     }
 
+    /// When a branch goes, an old tag of its name does not take its place.
+    fn branch_or_tag(&self, repository: &Repository, name: &str) -> Result<Option<Oid>> {
+        let branch = self.target(repository, &format!("refs/heads/{name}"))?;
+        let mut branches = self.branches.lock().unwrap_or_else(PoisonError::into_inner);
+        branches.extend(branch.map(|_| name.to_owned()));
+        if branches.contains(name) {
+            return Ok(branch);
+        }
+        drop(branches);
+        self.target(repository, &format!("refs/tags/{name}"))
+    }
+
     pub fn branch(&self, name: &str) -> Result<Option<Commit>> {
         let repository = self.repository()?;
-        let Some(id) = self.first_of(&repository, &[format!("refs/heads/{name}")])? else {
+        let Some(id) = self.target(&repository, &format!("refs/heads/{name}"))? else {
             return Ok(None);
         };
         Ok(Some(Commit::of(&repository.find_commit(id)?)))
@@ -171,6 +188,25 @@ impl Source {
         Ok(fetched.into_iter().chain(self.branch(name)?).max_by_key(|commit| commit.time))
     }
 
+    /// The committer's, in seconds since 1970.
+    pub fn time_of(&self, id: &RevisionId) -> Result<i64> {
+        Ok(self.repository()?.find_commit(Oid::from_str(id.as_str())?)?.time().seconds())
+    }
+
+    pub fn signature(&self, id: &RevisionId) -> Result<Option<Signed>> {
+        let found = self.repository()?.extract_signature(&Oid::from_str(id.as_str())?, None).ok();
+        Ok(found.map(|(signature, content)| Signed {
+            signature: signature.to_vec(),
+            content: content.to_vec(),
+        }))
+    }
+
+    /// `None` if one of them is not here.
+    pub fn descends(&self, commit: &RevisionId, ancestor: &RevisionId) -> Option<bool> {
+        let [commit, ancestor] = [commit, ancestor].map(|id| Oid::from_str(id.as_str()).ok());
+        self.repository().ok()?.graph_descendant_of(commit?, ancestor?).ok()
+    }
+
     /// A commit and its first parents, the newest first.
     pub fn log(&self, tip: &RevisionId, most: usize) -> Result<Vec<Commit>> {
         let repository = self.repository()?;
@@ -179,17 +215,13 @@ impl Source {
         Ok(commits.take(most).map(|commit| Commit::of(&commit)).collect())
     }
 
-    fn first_of(&self, repository: &Repository, references: &[String]) -> Result<Option<Oid>> {
-        ensure!(
-            references.iter().all(|name| Reference::is_valid_name(name)),
-            "that cannot be the name of a branch or tag"
-        );
+    fn target(&self, repository: &Repository, reference: &str) -> Result<Option<Oid>> {
+        ensure!(Reference::is_valid_name(reference), "that cannot be the name of a branch or tag");
         let Some(transport) = self.transport() else {
-            return Ok(references.iter().find_map(|name| repository.refname_to_id(name).ok()));
+            return Ok(repository.refname_to_id(reference).ok());
         };
         // What the server says counts. The cache may still hold a branch that is gone.
-        let advertised = transport.fetch(repository, references)?;
-        Ok(references.iter().find_map(|name| advertised.get(name).copied()))
+        Ok(transport.fetch(repository, &[reference.to_owned()])?.get(reference).copied())
     }
 
     /// The files under `path` in a commit. The inner error is the commit's own fault.
@@ -208,7 +240,7 @@ impl Source {
         &self,
         branch: &str,
         parent: Option<&RevisionId>,
-        files: &BTreeMap<String, String>,
+        files: impl Iterator<Item = (String, String)>,
         message: &str,
         key: &SigningKey,
     ) -> Result<RevisionId> {
@@ -226,6 +258,14 @@ impl Source {
         )?;
         let id = repository.commit_signed(content.as_str()?, &key.sign(&content)?, None)?;
         let reference = format!("refs/heads/{branch}");
+        // Only Stowage writes this ref, and one that was killed meanwhile would block it for ever.
+        let lock = self.git_dir.join(format!("{reference}.lock"));
+        if std::fs::metadata(&lock)
+            .and_then(|it| it.modified())
+            .is_ok_and(|time| time.elapsed().is_ok_and(|age| age > STALE_LOCK))
+        {
+            std::fs::remove_file(&lock)?;
+        }
         match (self.transport(), &parent) {
             (Some(transport), _) => transport.push(&repository, id, &reference)?,
             (None, Some(parent)) => {
@@ -259,7 +299,7 @@ impl Source {
 
 fn write_tree<'r>(
     repository: &'r Repository,
-    files: &BTreeMap<String, String>,
+    files: impl Iterator<Item = (String, String)>,
 ) -> Result<git2::Tree<'r>> {
     let mut builder = TreeUpdateBuilder::new();
     for (path, content) in files {

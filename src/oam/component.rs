@@ -87,7 +87,7 @@ impl Context<'_> {
     /// A generated object, without the null fields that stand for absent properties.
     pub fn manifest(&self, mut object: Value) -> Manifest {
         json::drop_nulls(&mut object);
-        Manifest { object: Object(object), position: self.kind.position.clone() }
+        Manifest { object: Object(object).into(), position: self.kind.position.clone() }
     }
 
     /// Adds an object beside the workload. `resource` is KubeVela's name for that output.
@@ -198,7 +198,7 @@ fn render_variant(
             outputs: &mut outputs,
             output_type: &kind,
         };
-        apply(&mut context, workload.as_mut().map(|manifest| &mut manifest.object));
+        apply(&mut context, workload.as_mut().map(|manifest| &mut *manifest.object));
     }
     match tier.zip(workload.as_mut()) {
         Some((tier, Manifest { object, .. })) if object.kind().kind == "Deployment" => {

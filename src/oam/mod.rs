@@ -26,7 +26,7 @@ pub const MODEL_ANNOTATION: &str = "stowage.dev/model";
 pub const METRICS_ANNOTATION: &str = "stowage.dev/metrics";
 
 /// What an Application says of itself.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Header {
     pub name: String,
     pub namespace: String,
@@ -56,9 +56,13 @@ struct Spec {
 
 /// Renders as much as it can, so that one run finds every mistake. Objects that state no
 /// namespace are left without one, since only the caller knows which kinds have any.
-pub fn render(document: &Node, problems: &mut Vec<Diagnostic>) -> (Header, Vec<Component>) {
+pub fn render(
+    document: &Node,
+    default_namespace: &str,
+    problems: &mut Vec<Diagnostic>,
+) -> (Header, Vec<Component>) {
     Decoder::new("", problems).with_hints(hints::in_application).decode::<Document>(document);
-    let header = read_header(document, problems);
+    let header = read_header(document, default_namespace, problems);
     let spec = document.field_or_empty("spec");
     refuse_policies_and_steps(&spec, problems);
     let nodes = spec.field_or_empty("components");
@@ -69,7 +73,7 @@ pub fn render(document: &Node, problems: &mut Vec<Diagnostic>) -> (Header, Vec<C
     (header, components)
 }
 
-fn read_header(document: &Node, problems: &mut Vec<Diagnostic>) -> Header {
+fn read_header(document: &Node, default_namespace: &str, problems: &mut Vec<Diagnostic>) -> Header {
     for (key, expected) in [("apiVersion", API_VERSION), ("kind", "Application")] {
         if document.text_at(&[key]) != Some(expected) {
             let problem = Diagnostic::error(format!("this is not the `{key}` of an Application"));
@@ -95,7 +99,7 @@ fn read_header(document: &Node, problems: &mut Vec<Diagnostic>) -> Header {
     let namespace = document.text_at(&["metadata", "namespace"]).filter(|name| !name.is_empty());
     Header {
         name: name.to_owned(),
-        namespace: namespace.unwrap_or("default").to_owned(),
+        namespace: namespace.unwrap_or(default_namespace).to_owned(),
         position: document.position.clone(),
         labels: text_map("labels"),
         annotations: text_map("annotations"),

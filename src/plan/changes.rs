@@ -26,7 +26,13 @@ pub struct Change {
 
 impl Change {
     pub fn new(action: Action, (cluster, key): Address) -> Self {
-        Self { action, cluster, kind: key.kind.kind, namespace: key.namespace, name: key.name }
+        Self {
+            action,
+            cluster,
+            kind: key.kind.kind.into(),
+            namespace: key.namespace.map(Into::into),
+            name: key.name.into(),
+        }
     }
 }
 

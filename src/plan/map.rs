@@ -108,7 +108,7 @@ impl FleetMap {
             for (name, node) in &snapshot.nodes {
                 let tenant = |(owner, (pods, requests)): (&&ObjectKey, &(u32, Resources))| Tenant {
                     application: owners.get(&(cluster, *owner)).map(|name| (*name).clone()),
-                    workload: owner.name.clone(),
+                    workload: owner.name.to_string(),
                     pods: *pods,
                     requests: Amounts::from(requests),
                 };

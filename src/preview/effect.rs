@@ -10,7 +10,7 @@ use super::objects::{self, Objects};
 use super::stage::Rehearsal;
 use crate::fleet::{Address, AppName};
 use crate::plan::{FleetMap, Mode, Origin, Placement};
-use crate::reconcile::{MoveRow, ObjectDiff, Retained};
+use crate::reconcile::{MoveRow, ObjectDiff, Retained, prune};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Effect {
@@ -23,6 +23,8 @@ pub struct Effect {
     pub pods_without_room: usize,
     pub deleted: Vec<String>,
     pub kept: Vec<Retained>,
+    /// Whether so much is deleted that it waits for `stowage confirm`.
+    pub awaits_confirmation: bool,
     #[serde(flatten)]
     pub findings: Findings,
     pub edits_settings: bool,
@@ -73,6 +75,8 @@ impl Effect {
             cost: CostChange::between(&before.plan, &after.plan, &nodes),
             deleted: changes.deleted.iter().map(|(_, key)| key.to_string()).collect(),
             kept: changes.kept,
+            awaits_confirmation: !prune::too_many(changes.deleted.iter(), after.inventory)
+                .is_empty(),
             findings: Findings::between(before, after, edited_policies),
             edits_settings: before.head().config != after.head().config,
             is_steered: after.stage.mode == Mode::Move,
@@ -104,7 +108,7 @@ impl Effect {
         });
         let gone = old.iter().filter(|(address, _)| deleted.contains(**address));
         for (address, (application, _)) in new.iter().chain(gone) {
-            let (application, workload) = ((*application).clone(), address.1.name.clone());
+            let (application, workload) = ((*application).clone(), address.1.name.to_string());
             let [earlier, later] = [&old, &new].map(|side| side.get(address).map(|(_, it)| *it));
             let [was, is] = objects.map(|side| side.get(*address).map(|(_, it)| &it.object));
             let pods = earlier.zip(later).map_or(0, |(a, b)| b.replicas().min(a.pods.len() as u32));
@@ -114,9 +118,11 @@ impl Effect {
             let pods = pods.saturating_sub(partition.unwrap_or(0).try_into().unwrap_or(u32::MAX));
             let [waiting, will_wait] = [earlier, later].map(|it| it.map_or(0, |it| it.pending));
             self.pods_without_room += will_wait.saturating_sub(waiting) as usize;
-            let changed_fields = was.zip(is).filter(|(was, is)| pods > 0 && was != is);
-            let changed_fields = changed_fields.map(|(was, is)| objects::restart_causes(was, is));
-            if let Some(changed_fields) = changed_fields.filter(|fields| !fields.is_empty()) {
+            let edited = was.zip(is).filter(|(was, is)| was != is);
+            let mut changed_fields =
+                edited.map(|(was, is)| objects::restart_causes(was, is)).unwrap_or_default();
+            changed_fields.extend(objects::reconfigured(sides[1], address, objects));
+            if pods > 0 && !changed_fields.is_empty() {
                 let (application, workload) = (application.clone(), workload.clone());
                 self.restarts.push(Restart { application, workload, pods, changed_fields });
             }
@@ -133,10 +139,10 @@ impl Effect {
     fn add_moves(&mut self, before: &Rehearsal, after: &Rehearsal) {
         let anyway: BTreeSet<_> = before.plan.moves.iter().map(|it| (&it.pod, &it.to)).collect();
         let restarted: BTreeSet<_> =
-            self.restarts.iter().map(|it| (&it.application, &it.workload)).collect();
+            self.restarts.iter().map(|it| (&it.application, it.workload.as_str())).collect();
         let moves = after.plan.moves.iter().zip(after.decision.plan.moves()).filter(|(row, it)| {
             !anyway.contains(&(&row.pod, &row.to))
-                && !restarted.contains(&(it.application, &it.placement.address.1.name))
+                && !restarted.contains(&(it.application, it.placement.address.1.name.as_str()))
         });
         self.moves = moves.map(|(row, _)| row.clone()).collect();
     }

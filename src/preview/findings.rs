@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::stage::Rehearsal;
 use crate::diagnostic::Diagnostic;
-use crate::fleet::{AppName, Object};
+use crate::fleet::{AppName, Shared};
 use crate::metric::{SloState, SloStatus};
 use crate::plan::{Explanation, NO_VALUE, Refusal};
 use crate::reconcile::{AT_LAST_GOOD, Hold, PlannedApplication};
@@ -137,7 +137,7 @@ fn models(application: Option<&Application>) -> [Option<String>; 2] {
     [sizing, application.and_then(|it| Some(it.metrics.as_ref()?.digest()))]
 }
 
-fn objects(application: Option<&Application>) -> impl Iterator<Item = &Object> {
+fn objects(application: Option<&Application>) -> impl Iterator<Item = &Shared> {
     application.into_iter().flat_map(Application::manifests).map(|manifest| &manifest.object)
 }
 
@@ -153,7 +153,9 @@ impl From<Hold> for Fault {
         match hold {
             Hold::Denied => Self::Refused,
             Hold::Refused(Refusal::Unplaced { .. }) => Self::Unplaced,
-            Hold::Refused(Refusal::Invalid) | Hold::Failed => Self::Invalid,
+            Hold::Refused(Refusal::Invalid) | Hold::Failed | Hold::RolledBack | Hold::Suspended => {
+                Self::Invalid
+            }
         }
     }
 }

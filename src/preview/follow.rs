@@ -14,7 +14,7 @@ use crate::ampl::MetricValues;
 use crate::fleet::{InstanceName, digest};
 use crate::forge::{Forge, Pull, PullNumber};
 use crate::git::Source;
-use crate::reconcile::{Feeds, Record, Task};
+use crate::reconcile::{Feeds, Record, Substance, Task};
 
 const MOST_PULLS: usize = 100;
 /// How often a change in the cluster alone is worth new previews.
@@ -47,7 +47,7 @@ pub struct Follower {
 struct Attempt {
     /// Its head and base, and a digest of the cluster's state.
     commits: String,
-    cluster: String,
+    cluster: Substance,
     /// Whether the cluster had the base by then.
     was_caught_up: bool,
     time: Instant,
@@ -57,9 +57,10 @@ struct Attempt {
 }
 
 impl Follower {
-    pub async fn run(mut self, interval: Duration) {
+    pub async fn run(&mut self, interval: Duration) {
         let (mut revisions, mut records) =
             (self.feeds.revision.subscribe(), self.feeds.record.subscribe());
+        self.previews.send_replace(OpenPreviews::new());
         let (mut attempts, mut retry) = (BTreeMap::new(), FIRST_RETRY);
         while records.wait_for(Option::is_some).await.is_ok() {
             revisions.mark_unchanged();
@@ -101,13 +102,12 @@ impl Follower {
 
         let record = self.feeds.record.borrow().clone().context("there has been no pass yet")?;
         let base = self.feeds.revision.borrow().clone().context("nothing has been fetched yet")?;
-        let (cluster, is_caught_up) =
-            (digest(json!(record.substance()).to_string().as_bytes()), self.is_caught_up(&record));
+        let (cluster, is_caught_up) = (record.substance(), self.is_caught_up(&record));
         let mut setting = None;
         for pull in &pulls {
             let commits = format!("{} {base}", pull.head);
             let earlier = attempts.get(&pull.number);
-            if earlier.is_some_and(|it| !it.is_due(&commits, &cluster, is_caught_up)) {
+            if earlier.is_some_and(|it| !it.is_due(&commits, cluster, is_caught_up)) {
                 continue;
             }
             let setting = setting.get_or_insert_with(|| {
@@ -126,7 +126,7 @@ impl Follower {
                 .map_or(FIRST_RETRY, |(_, it)| (*it * 2).min(REFRESH));
             let outcome = self.renew(setting, pull, &mut posted).await;
             let failure = outcome.err().map(|error| (format!("{error:#}"), pause));
-            let (cluster, time) = (cluster.clone(), Instant::now());
+            let time = Instant::now();
             attempts.insert(
                 pull.number,
                 Attempt { commits, cluster, was_caught_up: is_caught_up, time, posted, failure },
@@ -166,7 +166,7 @@ impl Follower {
 }
 
 impl Attempt {
-    fn is_due(&self, commits: &str, cluster: &str, is_caught_up: bool) -> bool {
+    fn is_due(&self, commits: &str, cluster: Substance, is_caught_up: bool) -> bool {
         self.commits != commits
             || is_caught_up && !self.was_caught_up
             || self.cluster != cluster && self.time.elapsed() >= REFRESH

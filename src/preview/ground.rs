@@ -12,7 +12,7 @@ use crate::fleet::{ClusterName, Fleet, Moment, Object, RevisionId, Snapshot};
 use crate::git::Scratch;
 use crate::plan::Past;
 use crate::reconcile::{Context, Recording, SNAPSHOT_FILE, Verdicts, snapshot_files};
-use crate::render::Revision;
+use crate::render::{Memo, Revision};
 use crate::repo::{self, METRICS_FILE, SnapshotFile};
 use crate::scale::Standstill;
 
@@ -136,8 +136,10 @@ impl Ground {
             .iter()
             .filter(|(name, id)| **id != setting.base && (roster.is_held(name) || !is_complete));
         let needed: BTreeSet<&RevisionId> = behind.clone().map(|(_, id)| id).collect();
-        let earlier: &Vec<_> =
-            keep(needed.into_iter().filter_map(|id| setting.render(git, id).ok()).collect());
+        let mut memo = Memo::default();
+        let earlier: &Vec<_> = keep(
+            needed.into_iter().filter_map(|id| setting.render(git, id, &mut memo).ok()).collect(),
+        );
         if earlier.is_empty() {
             return Ok(rehearsal);
         }

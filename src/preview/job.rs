@@ -12,13 +12,12 @@ use super::ground::{Ground, keep};
 use super::stage::Stage;
 use super::{Effect, Preview, SnapshotAge, Verdict, objects, server, verdict};
 use crate::ampl::MetricValues;
-use crate::diagnostic::{Diagnostic, count};
+use crate::diagnostic::count;
 use crate::fleet::{AppName, RevisionId};
 use crate::git::{Merge, Scratch};
 use crate::plan::Explanation;
 use crate::reconcile::{PlanReport, Recording};
-use crate::render::{self, Revision, Scopes};
-use crate::repo::{self, Repository};
+use crate::render::{Memo, Revision, Scopes};
 use crate::tools::worker::{self, Limits, TimeLimit, WorkerError};
 
 /// The hidden subcommands under which the binary calls `serve_preview` and `serve_explanation`.
@@ -27,8 +26,6 @@ pub const EXPLAINING: &str = "work-out-explanation";
 
 const MEMORY_GIB: u64 = 4;
 const LARGEST_RESPONSE: u64 = 64 << 20;
-/// That of a main thread, which the limits on nesting are made for.
-const STACK: usize = 8 << 20;
 const MOST_EXPLAINED: usize = 20;
 
 /// What a pull request is held against. None of it is the pull request's to choose.
@@ -74,14 +71,17 @@ impl Setting {
         }
     }
 
-    pub(super) fn render(&self, git: &Scratch, id: &RevisionId) -> Result<Revision> {
-        let repository = git.tree(id, &self.path)?.map_or_else(
-            |why| Repository { problems: vec![Diagnostic::error(why)], ..Repository::default() },
-            repo::load,
-        );
-        let known = self.recording.iter().flat_map(|it| it.context.cluster_wide.iter().cloned());
-        let scopes = Scopes::built_in().with(known);
-        Ok(render::render(Some(id.clone()), repository, &scopes))
+    pub(super) fn render(
+        &self,
+        git: &Scratch,
+        id: &RevisionId,
+        memo: &mut Memo,
+    ) -> Result<Revision> {
+        let context = self.recording.as_ref().map(|recording| &recording.context);
+        let scopes = context.map_or_else(Scopes::built_in, |it| it.scopes());
+        let mut revision = memo.render(id, git.tree(id, &self.path)?, &scopes);
+        context.and_then(|it| it.shard).into_iter().for_each(|shard| revision.keep(shard));
+        Ok(revision)
     }
 }
 
@@ -125,13 +125,9 @@ fn preview(setting: &Setting, head: &RevisionId) -> Result<Preview> {
     };
     let has_folder = [&setting.base, &tree].iter().any(|side| git.has(side, &setting.path));
     ensure!(has_folder, "neither side has a folder `{}`; correct --path", setting.path);
-    let (base, mut merged) = std::thread::scope(|scope| {
-        let render_base = || setting.render(&Scratch::open(&setting.git_dir)?, &setting.base);
-        let base =
-            std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, render_base)?;
-        let merged = setting.render(&git, &tree)?;
-        anyhow::Ok((keep(base.join().map_err(|_| anyhow!("the base could not be read"))??), merged))
-    })?;
+    let memo = Box::leak(Box::default());
+    let base = keep(setting.render(&git, &setting.base, memo)?);
+    let mut merged = setting.render(&git, &tree, memo)?;
     let edited_policies = keep_policies(base, &mut merged);
     let merged = keep(merged);
 
@@ -154,7 +150,7 @@ fn preview(setting: &Setting, head: &RevisionId) -> Result<Preview> {
     let findings = &effect.findings;
     if !edited_policies.is_empty() && findings.held.is_empty() && !findings.held_in_base.is_empty()
     {
-        (after, effect) = compare(keep(setting.render(&git, &tree)?))?;
+        (after, effect) = compare(keep(setting.render(&git, &tree, memo)?))?;
     }
 
     let changes = effect.diffs.iter().map(|diff| diff.change.clone()).collect();
@@ -166,7 +162,7 @@ fn preview(setting: &Setting, head: &RevisionId) -> Result<Preview> {
 
 fn explain(setting: &Setting, name: &AppName) -> Result<Vec<Explanation>> {
     let git = Scratch::open(&setting.git_dir)?;
-    let base = keep(setting.render(&git, &setting.base)?);
+    let base = keep(setting.render(&git, &setting.base, &mut Memo::default())?);
     let ground = keep(Ground::new(setting, &git, &[(base, &setting.base)])?);
     let rehearsal = keep(ground.rehearse(setting, &git, base, &[])?);
     let newest = base.applications.get(name).filter(|it| it.is_valid());

@@ -272,6 +272,7 @@ fn notes(effect: &Effect) -> Vec<Line> {
         names("Held by a policy: ", held(Fault::Refused)),
         names("Held for want of room: ", held(Fault::Unplaced)),
         names("Held already, and not by this change: ", findings.held_in_base.iter().filter(|_| is_busy).collect()),
+        effect.awaits_confirmation.then(|| vec![words("So much is deleted that it waits for "), quoted("stowage confirm"), words(", and runs until then")]),
         effect.edits_settings.then(|| vec![quoted("stowage.toml"), words(" changes, and the merge result is planned with its new settings and prices")]),
         (findings.edits_models && effect.sizes.iter().any(Resizing::shrinks)).then(|| {
             vec![words("Where metrics set a size, shrinking may wait for the stabilisation window")]

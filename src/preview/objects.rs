@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::stage::Rehearsal;
 use crate::cluster::{Inventory, InventoryEntry};
-use crate::fleet::{Address, AppName, Object, Resources, json};
+use crate::fleet::{Address, AppName, Object, ObjectKey, Resources, json};
 use crate::plan::Action;
 use crate::reconcile::prune::{self, Fate};
 use crate::reconcile::{ObjectDiff, Retained};
@@ -31,9 +31,11 @@ pub fn applied<'a>(rehearsal: &'a Rehearsal) -> Objects<'a> {
 /// What the base prunes stays listed, as its pods are still in the snapshot and on their way out.
 pub fn inventory_after(rehearsal: &Rehearsal, applied: &Objects) -> Inventory {
     let mut inventory = rehearsal.inventory.clone();
-    let entry = |name: &AppName| InventoryEntry { application: name.clone(), uid: None, run: None };
     inventory.objects.append(
-        &mut applied.iter().map(|(address, (name, _))| (address.clone(), entry(name))).collect(),
+        &mut applied
+            .iter()
+            .map(|(address, (name, _))| (address.clone(), InventoryEntry::of(name)))
+            .collect(),
     );
     let revisions = rehearsal.last_good().into_iter();
     inventory.revisions.extend(revisions.filter_map(|(name, it)| Some((name, it.id.clone()?))));
@@ -56,9 +58,13 @@ fn fates(
         applied.keys().cloned(),
         &rehearsal.decision.roster.held(),
         &Ok(BTreeSet::new()),
-        |address, _| Fate::Delete(known.get(address).map_or(&unknown, |(_, it)| &it.object)),
+        |address, _| Fate::Delete(known.get(address).map_or(&unknown, |(_, it)| &*it.object)),
     );
-    let reason = |fate| if let Fate::Keep(reason) = fate { Some(reason) } else { None };
+    let reason = |fate| match fate {
+        Fate::Keep(reason) => Some(reason),
+        Fate::Release(_) => Some("it goes to another shard".to_owned()),
+        _ => None,
+    };
     fates.into_iter().map(|(address, fate)| (address, reason(fate))).collect()
 }
 
@@ -66,16 +72,16 @@ pub fn changes([before, after]: [&Rehearsal; 2], [old, new]: [&Objects; 2]) -> C
     let diff = |action, address, sides| {
         ObjectDiff::new(action, address, "base", sides, after.stage.redactor)
     };
-    let object = |address| old.get(address).map(|(_, manifest)| &manifest.object);
+    let object = |address| old.get(address).map(|(_, manifest)| &*manifest.object);
     let (mut diffs, mut deleted, mut kept) = (Vec::new(), BTreeSet::new(), Vec::new());
     let pruned = fates(before, old, old).into_iter().filter(|(_, kept)| kept.is_none());
     let pruned: BTreeSet<Address> = pruned.map(|(address, _)| address).collect();
     for (address, (_, manifest)) in new {
         let earlier = object(address);
-        if earlier != Some(&manifest.object) {
+        if old.get(address).is_none_or(|(_, it)| it.object != manifest.object) {
             let exists = after.inventory.objects.contains_key(address) && !pruned.contains(address);
             let action = if exists { Action::Update } else { Action::Create };
-            diffs.push(diff(action, address, [earlier, Some(&manifest.object)]));
+            diffs.push(diff(action, address, [earlier, Some(&*manifest.object)]));
         }
     }
     let fates = fates(after, new, old);
@@ -102,6 +108,25 @@ pub fn changes([before, after]: [&Rehearsal; 2], [old, new]: [&Objects; 2]) -> C
         }
     }
     Changes { diffs, deleted, kept }
+}
+
+/// The ConfigMaps and Secrets whose new content restarts this workload's pods.
+pub fn reconfigured(
+    after: &Rehearsal,
+    address: &Address,
+    [old, new]: [&Objects; 2],
+) -> BTreeSet<String> {
+    let mounted = new
+        .get(address)
+        .map(|(_, it)| after.head().config.apply.restarting_configuration(&it.object));
+    let is_changed = |key: &ObjectKey| {
+        let [was, is] = [old, new].map(|side| {
+            side.get(&(address.0.clone(), key.clone()))
+                .map(|(_, it)| ["data", "binaryData"].map(|field| &it.object.0[field]))
+        });
+        was != is
+    };
+    mounted.into_iter().flatten().filter(is_changed).map(|key| key.to_string()).collect()
 }
 
 /// The fields of the pod template whose change replaces running pods. None if no pod is replaced.

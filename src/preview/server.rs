@@ -57,7 +57,11 @@ pub fn refusals(
     for application in merged.applications.values().filter(|it| it.is_valid()) {
         for (address, manifest) in application.addressed() {
             let why = match applied.get(&address) {
-                Some((_, old)) if old.object == manifest.object => None,
+                Some((_, old))
+                    if old.object == manifest.object || manifest.object.may_be_recreated() =>
+                {
+                    None
+                }
                 Some((_, old)) => immutable_change(&old.object, &manifest.object)
                     .map(|field| (format!("`{field}` is immutable"), "give the object a new name")),
                 None => lack(&address.1),

@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::compare::{ATTEMPTS, Step, refusal};
-use crate::cluster::health::{self, Health};
-use crate::cluster::{CONCURRENT_REQUESTS, Cluster, ClusterError, Write, ownership};
+use super::compare::ATTEMPTS;
+use super::refusal::refusal;
+use super::step::{Finding, Step};
+use crate::cluster::{CONCURRENT_REQUESTS, Cluster, ClusterError, Suspension, Write, ownership};
 use crate::diagnostic::{Diagnostic, Redactor};
-use crate::fleet::{AppName, ComponentName, GroupKind, json};
+use crate::fleet::{AppName, GroupKind, json, pod_template_path};
 use crate::plan::Action;
-use crate::render::Component;
 
 /// How long the server gets to take in a new definition, namespace or account.
 const PREREQUISITE_PATIENCE: Duration = Duration::from_secs(15);
@@ -47,68 +48,52 @@ impl Stage {
     }
 }
 
-/// Of one application's components, those that must not change yet: something that they depend on,
-/// directly or not, is still to be applied or is unhealthy.
-pub fn waiting_components<'a>(
-    components: &'a [Component],
-    steps: &[Step],
-) -> BTreeSet<&'a ComponentName> {
-    let is_ready = |step: &Step| {
-        step.action.is_none()
-            && step.live.as_ref().is_some_and(|live| health::of(live) == Health::Healthy)
-    };
-    let mut dependents: BTreeMap<&ComponentName, Vec<&ComponentName>> = BTreeMap::new();
-    for component in components {
-        component
-            .depends_on
-            .iter()
-            .for_each(|needed| dependents.entry(needed).or_default().push(&component.name));
-    }
-    let mut blocking: Vec<&ComponentName> =
-        steps.iter().filter(|step| !is_ready(step)).map(|step| &step.component).collect();
-    let mut waiting = BTreeSet::new();
-    while let Some(name) = blocking.pop() {
-        let blocked = dependents.remove(name).unwrap_or_default();
-        blocking.extend(&blocked);
-        waiting.extend(blocked);
-    }
-    waiting
-}
-
 /// Applies the steps, and returns what failed by application. A step that is done has its `action`
-/// cleared and its `live` renewed. After a failure, the later stages of that application are skipped.
+/// cleared and its sighting renewed. After a failure, the later stages of that application are skipped.
 pub async fn apply(
     cluster: &mut Cluster,
     steps: Vec<&mut Step>,
     redactor: &Redactor,
-) -> BTreeMap<AppName, Vec<Diagnostic>> {
+    suspension: &watch::Receiver<Suspension>,
+) -> Result<BTreeMap<AppName, Vec<Diagnostic>>, ClusterError> {
     let mut stages: BTreeMap<Stage, Vec<&mut Step>> = BTreeMap::new();
     for step in steps {
         stages.entry(Stage::of(&step.address.1.kind)).or_default().push(step);
     }
     let mut failures: BTreeMap<AppName, Vec<Diagnostic>> = BTreeMap::new();
+    let mut adopted = BTreeSet::new();
     for (_, mut steps) in stages {
         steps.retain(|step| !failures.contains_key(&step.application));
+        // Each workload sets controllers going, whose requests would slow all that come after it.
+        steps.sort_by_key(|step| pod_template_path(&step.address.1.kind).is_some());
         let (shared, deadline) = (&*cluster, Instant::now() + PREREQUISITE_PATIENCE);
-        let writes = steps.iter_mut().map(async |step| {
-            let error = write_patiently(shared, step, deadline).await.err()?;
-            Some((step.application.clone(), refusal(shared, step, &error, redactor)))
-        });
-        for (application, problem) in stream::iter(writes)
-            .buffered(CONCURRENT_REQUESTS)
-            .collect::<Vec<_>>()
-            .await
-            .into_iter()
-            .flatten()
-        {
-            failures.entry(application).or_default().push(problem);
+        let unsuspended =
+            steps.iter_mut().filter(|step| !suspension.borrow().covers(&step.application));
+        let writes =
+            unsuspended.map(async |step| (write_patiently(shared, step, deadline).await, &**step));
+        let mut writes = stream::iter(writes).buffer_unordered(CONCURRENT_REQUESTS);
+        while let Some((result, step)) = writes.next().await {
+            match (result, &step.finding) {
+                (Err(error), _) if error.is_fatal() => return Err(error),
+                (Err(error), _) => failures
+                    .entry(step.application.clone())
+                    .or_default()
+                    .push(refusal(shared, step, &error, redactor)),
+                (Ok(()), Finding::Adopt(rival)) if adopted.insert(rival.clone()) => tracing::warn!(
+                    "taking over from {rival}. Once all that it has is taken over, stop whatever would make it again, and remove it without pruning: {}",
+                    rival.how_to_remove()
+                ),
+                _ => {}
+            }
         }
+        drop(writes);
         steps.retain(|step| step.action.is_none() && step.address.1.kind.is_crd());
         if !steps.is_empty() {
             await_definitions(cluster, &mut steps).await;
         }
     }
-    failures
+    failures.values_mut().for_each(|problems| problems.sort());
+    Ok(failures)
 }
 
 async fn write_patiently(
@@ -124,7 +109,7 @@ async fn write_patiently(
             }
             // Its dry run failed for lack of something that the server has only just been given.
             Err(error)
-                if step.outcome.is_none()
+                if step.finding == Finding::Untried
                     && is_early(&error, step)
                     && Instant::now() < deadline =>
             {
@@ -137,21 +122,55 @@ async fn write_patiently(
 
 fn is_early(error: &ClusterError, step: &Step) -> bool {
     let schema_may_be_stale =
-        step.live.is_some() || error.to_string().contains("not declared in schema");
+        step.seen.is_some() || error.to_string().contains("not declared in schema");
     matches!(error, ClusterError::Refused { message, .. } if message.ends_with(" found") || error.has_code(404) || schema_may_be_stale)
 }
 
 async fn write(cluster: &Cluster, step: &mut Step) -> Result<(), ClusterError> {
     step.prepare(cluster)?;
+    if step.finding == Finding::Recreate {
+        remove(cluster, step).await?;
+    }
     if let Some(live) = &step.live
         && let Some(patch) = ownership::claim_strays(&step.manifest.object, live, &cluster.instance)
     {
-        step.live = Some(cluster.merge_patch(live, &patch).await?);
+        step.see(cluster, Some(cluster.merge_patch(live, &patch).await?));
     }
-    step.live = Some(cluster.apply(&step.prepare(cluster)?, Write::Real).await?);
+    step.see(cluster, Some(cluster.apply(&step.prepare(cluster)?, Write::Real).await?));
+    // Only now that it has fields of its own can what is left of an adopted object be told.
+    if let Some(live) = &step.live
+        && let Some(patch) = ownership::claim_strays(&step.manifest.object, live, &cluster.instance)
+    {
+        step.see(cluster, Some(cluster.merge_patch(live, &patch).await?));
+        step.see(cluster, Some(cluster.apply(&step.prepare(cluster)?, Write::Real).await?));
+    }
+    if let Some(live) = &step.live
+        && let Some(patch) = ownership::claim_shared(live, &cluster.instance)
+    {
+        step.see(cluster, Some(cluster.merge_patch(live, &patch).await?));
+    }
+    step.live.take_if(|_| !step.address.1.kind.is_crd());
     let verb = if step.action.take() == Some(Action::Create) { "created" } else { "updated" };
     tracing::info!(application = %step.application, "{verb} {}", step.address.1);
     Ok(())
+}
+
+/// Deletes the object that the dry run saw, and waits until its name is free.
+async fn remove(cluster: &Cluster, step: &mut Step) -> Result<(), ClusterError> {
+    step.finding = Finding::Accepted;
+    let Some(old) = step.live.take() else { return Ok(()) };
+    cluster.delete(&old).await?;
+    tracing::warn!(application = %step.application, "deleted {}, to make it anew", step.address.1);
+    let deadline = Instant::now() + PREREQUISITE_PATIENCE;
+    loop {
+        step.read_again(cluster).await?;
+        if step.seen.as_ref().map(|seen| &*seen.uid) != old.metadata("uid")
+            || Instant::now() > deadline
+        {
+            return Ok(());
+        }
+        sleep(POLL).await;
+    }
 }
 
 /// Waits until the new kinds are established and discovery lists them. If that takes too long, the

@@ -1,68 +1,44 @@
 //! Finds out what applying each object would change, by asking the server for a dry run.
 //!
 //! The server's answer has its defaults, its spelling of quantities and its webhooks' changes, so
-//! none of those show as a difference.
+//! none of those show as a difference. An object is not asked about while neither Git nor the
+//! cluster has changed it since they last agreed.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
+use itertools::Itertools;
+use serde_json::Value;
+use tokio::sync::Mutex;
 
-use super::live::Live;
+use super::live::{Live, surely_absent};
+use super::refusal::{Prerequisites, refusal};
 use super::roster::Hold;
-use crate::cluster::{CONCURRENT_REQUESTS, Cluster, ClusterError, Write, ownership};
-use crate::diagnostic::{Diagnostic, Redactor, closest, quoted_list};
-use crate::fleet::{Address, AppName, ComponentName, GroupKind, Object, json};
+use super::step::{Finding, Step};
+use crate::cluster::rivals::{Claim, Rival};
+use crate::cluster::{CONCURRENT_REQUESTS, Cluster, ClusterError, Inventory, Write, ownership};
+use crate::diagnostic::{Diagnostic, Redactor};
+use crate::fleet::{Address, AppName, Fingerprint, Object, ObjectKey, SealKey, json};
 use crate::plan::{Action, CheckedPlan};
-use crate::repo::Manifest;
+use crate::repo::ApplySettings;
 
 /// How often an object is read again when it changes between two requests.
 pub const ATTEMPTS: usize = 4;
+/// Past so many objects of wholly new applications, those that differ only in their texts share a dry run.
+const BULK: usize = 200;
 
-/// One object of a checked plan, beside what the cluster has.
-pub struct Step {
-    pub application: AppName,
-    pub component: ComponentName,
-    pub address: Address,
-    pub manifest: Manifest,
-    pub live: Option<Object>,
-    /// `None` when the cluster has it as wanted.
-    pub action: Option<Action>,
-    /// What the server would make of it. `None` if it cannot say before other steps are done.
-    pub outcome: Option<Object>,
-    pub is_refused: bool,
-}
-
-/// Pairs of a wanted object and a live version that are known to agree, which saves the dry run.
-#[derive(Default)]
-pub struct Agreements {
-    hasher: RandomState,
-    this_pass: HashSet<u64>,
-    last_pass: HashSet<u64>,
-}
-
-impl Agreements {
-    pub fn begin_pass(&mut self) {
-        self.last_pass = std::mem::take(&mut self.this_pass);
-    }
-
-    pub fn record(&mut self, step: &Step) {
-        self.this_pass.extend(self.key(step));
-    }
-
-    fn contains(&self, step: &Step) -> bool {
-        self.key(step)
-            .is_some_and(|key| self.this_pass.contains(&key) || self.last_pass.contains(&key))
-    }
-
-    fn key(&self, step: &Step) -> Option<u64> {
-        Some(
-            self.hasher.hash_one((
-                &step.manifest.object.0,
-                step.live.as_ref()?.metadata("resourceVersion")?,
-            )),
-        )
-    }
+pub struct Examiner<'a> {
+    pub cluster: &'a Cluster,
+    pub live: &'a Live,
+    pub inventory: &'a Inventory,
+    pub key: Option<&'a SealKey>,
+    pub settings: ApplySettings,
+    pub redactor: &'a Redactor,
+    pub may_adopt: bool,
+    /// Whether each outcome is to be shown, and each object tried.
+    pub is_shown: bool,
+    /// Each is looked up once.
+    pub rivals: Mutex<BTreeMap<Claim, Option<Rival>>>,
 }
 
 pub struct Comparison {
@@ -71,202 +47,290 @@ pub struct Comparison {
     pub refused: BTreeMap<AppName, (Hold, Vec<Diagnostic>)>,
 }
 
-pub async fn compare(
-    cluster: &Cluster,
-    plan: &CheckedPlan,
-    live: &Live,
-    agreements: &mut Agreements,
-    redactor: &Redactor,
-) -> Result<Comparison, ClusterError> {
-    let manifests = plan
-        .accepted()
-        .flat_map(|(name, application)| application.manifests().map(move |pair| (name, pair)));
-    let known = &*agreements;
-    let examined = manifests.map(async |(name, (component, manifest))| {
-        let address = component.address_of(manifest);
-        let lookup = live.get(&address.1).clone();
-        let mut step = Step {
-            application: name.clone(),
-            component: component.name.clone(),
-            address,
-            manifest: manifest.clone(),
-            live: lookup.clone().unwrap_or_default(),
-            action: None,
-            outcome: None,
-            is_refused: false,
-        };
-        let result = match lookup {
-            Ok(_) if known.contains(&step) || live.is_remembered(&step.address.1) => Ok(()),
-            Ok(_) => examine(cluster, &mut step).await,
-            Err(error) => Err(error),
-        };
-        (step, result)
-    });
-    let mut examined: Vec<(Step, Result<(), ClusterError>)> =
-        stream::iter(examined).buffered(CONCURRENT_REQUESTS).collect().await;
+impl Examiner<'_> {
+    pub async fn compare(&self, plan: &CheckedPlan) -> Result<Comparison, ClusterError> {
+        let mut steps = self.steps(plan);
+        let unknown = steps.iter().filter(|step| step.seen.is_none()).map(|step| &step.address.1);
+        let absent = surely_absent(self.cluster, unknown).await;
+        let shapes = self.shared_shapes(&steps, &absent);
 
-    for (step, _) in examined.iter_mut().filter(|(_, result)| result.is_err()) {
-        step.action = Some(step.write_action());
-    }
-    let prerequisites = Prerequisites::among(examined.iter().map(|(step, _)| step));
-    let mut comparison = Comparison { steps: Vec::new(), refused: BTreeMap::new() };
-    for (mut step, result) in examined {
-        match result {
-            Err(error @ ClusterError::Unreachable(_)) => return Err(error),
-            Err(error) if !prerequisites.excuse(&step, &error) => {
-                let (hold, problems) = comparison
-                    .refused
-                    .entry(step.application.clone())
-                    .or_insert((Hold::Failed, Vec::new()));
+        let mut tried = BTreeSet::new();
+        let is_first = |index| shapes.get(&index).is_none_or(|shape| tried.insert(shape));
+        let mut errors = self.examine_some(&mut steps, &absent, is_first).await;
+        let doubtful: BTreeSet<_> = errors.keys().filter_map(|index| shapes.get(index)).collect();
+        let is_second = |index| {
+            !errors.contains_key(&index)
+                && shapes.get(&index).is_some_and(|it| doubtful.contains(it))
+        };
+        errors.extend(self.examine_some(&mut steps, &absent, is_second).await);
+        for index in errors.keys().chain(shapes.keys()) {
+            steps[*index].action = Some(steps[*index].write_action());
+        }
+
+        let prerequisites = Prerequisites::among(steps.iter());
+        let mut refused = BTreeMap::new();
+        for (index, error) in errors {
+            let step = &mut steps[index];
+            if error.is_fatal() {
+                return Err(error);
+            } else if !prerequisites.excuse(step, &error) {
+                let (hold, problems) =
+                    refused.entry(step.application.clone()).or_insert((Hold::Failed, Vec::new()));
                 if !error.is_transient() {
                     *hold = Hold::INVALID;
                 }
-                problems.push(refusal(cluster, &step, &error, redactor));
-                step.is_refused = true;
-            }
-            Ok(()) if step.action.is_none() => agreements.record(&step),
-            _ => {}
-        }
-        comparison.steps.push(step);
-    }
-    Ok(comparison)
-}
-
-impl Step {
-    fn write_action(&self) -> Action {
-        if self.live.is_some() { Action::Update } else { Action::Create }
-    }
-
-    fn has_strays(&self, cluster: &Cluster) -> bool {
-        self.live.as_ref().is_some_and(|live| {
-            ownership::claim_strays(&self.manifest.object, live, &cluster.instance).is_some()
-        })
-    }
-
-    /// What to send, unless the live object is another reconciler's.
-    pub fn prepare(&self, cluster: &Cluster) -> Result<Object, ClusterError> {
-        match self.live.as_ref().and_then(|live| ownership::other_owner(live, &cluster.instance)) {
-            Some(owner) => Err(ClusterError::OwnedBy(owner.to_owned())),
-            None => {
-                Ok(ownership::prepare(&self.manifest.object, self.live.as_ref(), &cluster.instance))
+                problems.push(refusal(self.cluster, step, &error, self.redactor));
+                step.finding = Finding::Refused;
             }
         }
+        steps.retain(|step| step.finding != Finding::HandsOff);
+        Ok(Comparison { steps, refused })
     }
 
-    pub async fn read_again(&mut self, cluster: &Cluster) -> Result<(), ClusterError> {
-        self.live = cluster.get(&self.address.1, Some(self.manifest.object.api_version())).await?;
+    fn steps(&self, plan: &CheckedPlan) -> Vec<Step> {
+        let manifests =
+            plan.accepted().flat_map(|(name, it)| it.manifests().map(move |pair| (name, pair)));
+        let step = |(name, (component, manifest)): (
+            &AppName,
+            (&crate::render::Component, &crate::repo::Manifest),
+        )| {
+            let address = component.address_of(manifest);
+            let configuration =
+                self.settings.restarting_configuration(&manifest.object).into_iter();
+            Step {
+                application: name.clone(),
+                component: component.name.clone(),
+                manifest: manifest.clone(),
+                seen: self.live.sighting(&address.1).cloned(),
+                live: None,
+                action: None,
+                outcome: None,
+                finding: Finding::Untried,
+                wanted: None,
+                configuration: configuration.map(|key| (address.0.clone(), key)).collect(),
+                configuration_seal: None,
+                address,
+            }
+        };
+        let mut steps =
+            Vec::with_capacity(plan.accepted().map(|(_, it)| it.manifests().count()).sum());
+        steps.extend(manifests.map(step));
+        let Some(key) = self.key else { return steps };
+        let mounted: BTreeSet<&Address> =
+            steps.iter().flat_map(|step| &step.configuration).collect();
+        let content = |step: &Step| {
+            Fingerprint::of(&["data", "binaryData"].map(|it| &step.manifest.object.0[it]))
+        };
+        let contents: BTreeMap<Address, Fingerprint> = steps
+            .iter()
+            .filter(|step| mounted.contains(&step.address))
+            .map(|it| (it.address.clone(), content(it)))
+            .collect();
+        for step in &mut steps {
+            // That of a frozen application is not among the steps, and has not changed for that.
+            let is_known = |it: &Address| {
+                contents.contains_key(it) || !self.inventory.objects.contains_key(it)
+            };
+            let own = step.configuration.iter().filter_map(|it| contents.get(it).copied());
+            let is_sealed =
+                !step.configuration.is_empty() && step.configuration.iter().all(is_known);
+            let seal = |address| {
+                Some(format!(
+                    "{}:{}",
+                    key.seal([Fingerprint::of(address)]),
+                    key.seal([*contents.get(address)?])
+                ))
+            };
+            step.configuration_seal =
+                is_sealed.then(|| step.configuration.iter().filter_map(seal).join(","));
+            step.wanted = Some(key.seal(own.chain([step.manifest.object.fingerprint()])));
+        }
+        steps
+    }
+
+    /// By the index of each step that need not have a dry run of its own.
+    fn shared_shapes(
+        &self,
+        steps: &[Step],
+        absent: &BTreeSet<ObjectKey>,
+    ) -> BTreeMap<usize, Fingerprint> {
+        let is_old = |step: &&Step| {
+            step.seen.is_some() || self.inventory.revisions.contains_key(&step.application)
+        };
+        let old: BTreeSet<&AppName> =
+            steps.iter().filter(is_old).map(|step| &step.application).collect();
+        let new = steps.iter().enumerate().filter(|(_, step)| {
+            !old.contains(&step.application)
+                && absent.contains(&step.address.1)
+                && !step.manifest.object.is_hands_off()
+        });
+        if self.is_shown || new.clone().count() <= BULK {
+            return BTreeMap::new();
+        }
+        let shape = |Step { address: (_, key), manifest, .. }: &Step| {
+            Fingerprint::of(&(
+                &key.kind,
+                &key.namespace,
+                manifest.object.api_version(),
+                without_texts(&manifest.object.0),
+            ))
+        };
+        new.map(|(index, step)| (index, shape(step))).collect()
+    }
+
+    /// Gives the errors by the index of their step.
+    async fn examine_some(
+        &self,
+        steps: &mut [Step],
+        absent: &BTreeSet<ObjectKey>,
+        mut is_chosen: impl FnMut(usize) -> bool,
+    ) -> BTreeMap<usize, ClusterError> {
+        let chosen = steps.iter_mut().enumerate().filter(|(index, step)| {
+            is_chosen(*index) && !self.agrees(step) && !self.live.is_remembered(&step.address.1)
+        });
+        let examined = stream::iter(chosen).map(async |(index, step)| {
+            let result = self.examine(step, absent.contains(&step.address.1)).await;
+            if step.action.is_none() && result.is_ok() {
+                step.live = None;
+            }
+            Some((index, result.err()?))
+        });
+        examined
+            .buffer_unordered(CONCURRENT_REQUESTS)
+            .filter_map(std::future::ready)
+            .collect()
+            .await
+    }
+
+    fn agrees(&self, step: &Step) -> bool {
+        let known = self.inventory.objects.get(&step.address).and_then(|entry| entry.agreed);
+        known.is_some() && known == step.agreement(self.key)
+    }
+
+    async fn examine(&self, step: &mut Step, is_absent: bool) -> Result<(), ClusterError> {
+        if !is_absent {
+            step.read_again(self.cluster).await?;
+        }
+        let (wanted, live) = (&step.manifest.object, step.live.as_deref());
+        let is_new_to_us = live.is_some_and(|it| {
+            ownership::applied_fields(it, self.cluster.instance.as_str()).is_none()
+        });
+        if wanted.is_hands_off()
+            || live.is_some_and(Object::is_hands_off)
+            || wanted.is_only_created() && is_new_to_us
+        {
+            step.finding = Finding::HandsOff;
+            return Ok(());
+        }
+        if self.agrees(step) || wanted.is_only_created() && live.is_some() {
+            return Ok(());
+        }
+        let rival = match live.filter(|_| is_new_to_us).and_then(Claim::on) {
+            Some(claim) => self.rival(claim).await?,
+            None => None,
+        };
+        let known = self.inventory.objects.get(&step.address).and_then(|entry| entry.agreed);
+        let is_only_reported = known.is_some_and(|it| Some(it.0) == step.wanted)
+            && !self.settings.corrects_drift(wanted);
+        match self.dry_run(step).await {
+            Ok(differs) if is_only_reported => {
+                step.action = None;
+                step.finding = if differs { Finding::Drifted } else { Finding::Accepted };
+            }
+            Err(error) if is_only_reported && !error.is_transient() => {
+                step.finding = Finding::Drifted
+            }
+            Err(ClusterError::Immutable(_))
+                if step.manifest.object.may_be_recreated() && !is_new_to_us =>
+            {
+                self.cluster
+                    .could_create(&ownership::prepare(
+                        &step.manifest.object,
+                        None,
+                        &self.cluster.instance,
+                    ))
+                    .await?;
+                (step.action, step.finding) = (Some(Action::Update), Finding::Recreate);
+            }
+            result => drop(result?),
+        }
+        if let Some(rival) = rival {
+            step.finding = Finding::Adopt(Box::new(rival));
+        }
         Ok(())
     }
-}
 
-async fn examine(cluster: &Cluster, step: &mut Step) -> Result<(), ClusterError> {
-    let mut attempts = 1..ATTEMPTS;
-    let outcome = loop {
-        let mut wanted = step.prepare(cluster)?;
-        json::remove(&mut wanted.0, &["metadata", "resourceVersion"]);
-        let outcome = match cluster.apply(&wanted, Write::DryRun).await {
-            // The fields that make it invalid may be just those that the real write removes.
-            Err(error) if error.has_code(422) && step.has_strays(cluster) => {
-                step.action = Some(Action::Update);
-                return Ok(());
+    /// One that may be taken over from. Any other is an error.
+    async fn rival(&self, claim: Claim) -> Result<Option<Rival>, ClusterError> {
+        let mut known = self.rivals.lock().await;
+        if !known.contains_key(&claim) {
+            known.insert(claim.clone(), self.cluster.rival(&claim).await?);
+        }
+        match known.get(&claim).cloned().flatten() {
+            Some(rival) if !(self.may_adopt && (rival.is_suspended || self.is_shown)) => {
+                Err(ClusterError::ManagedBy(Box::new(rival)))
             }
-            outcome => outcome?,
+            rival => Ok(rival),
+        }
+    }
+
+    /// Sets the step's action, and says whether any value would change.
+    async fn dry_run(&self, step: &mut Step) -> Result<bool, ClusterError> {
+        let (cluster, mut attempts) = (self.cluster, 1..ATTEMPTS);
+        let outcome = loop {
+            let mut wanted = step.prepare(cluster)?;
+            json::remove(&mut wanted.0, &["metadata", "resourceVersion"]);
+            let outcome = match cluster.apply(&wanted, Write::DryRun).await {
+                // The fields that make it invalid may be just those that the real write removes.
+                Err(error)
+                    if error.has_code(422)
+                        && step.has_strays(cluster)
+                        && !matches!(error, ClusterError::Immutable(_)) =>
+                {
+                    step.action = Some(Action::Update);
+                    return Ok(true);
+                }
+                outcome => outcome?,
+            };
+            // What a controller wrote since the object was read would look like a difference.
+            let read_at = step.live.as_ref().and_then(|live| live.metadata("resourceVersion"));
+            if outcome.metadata("resourceVersion") == read_at || attempts.next().is_none() {
+                break outcome;
+            }
+            step.read_again(cluster).await?;
         };
-        // What a controller wrote since the object was read would look like a difference.
-        let read_at = step.live.as_ref().and_then(|live| live.metadata("resourceVersion"));
-        if outcome.metadata("resourceVersion") == read_at || attempts.next().is_none() {
-            break outcome;
-        }
-        step.read_again(cluster).await?;
-    };
-    let instance = &cluster.instance;
-    let agrees = step.live.as_ref().is_some_and(|live| {
-        ownership::content(live) == ownership::content(&outcome)
-            // A field that is right but not owned would stay when it leaves Git.
-            && ownership::applied_fields(live, instance.as_str()) == ownership::applied_fields(&outcome, instance.as_str())
-    });
-    if !agrees || step.has_strays(cluster) {
-        step.action = Some(step.write_action());
-        step.outcome = Some(outcome);
-    }
-    Ok(())
-}
-
-/// What this pass brings into being, for lack of which the server refuses other objects now.
-struct Prerequisites {
-    defined_kinds: BTreeSet<GroupKind>,
-    created_names: BTreeSet<String>,
-}
-
-impl Prerequisites {
-    fn among<'a>(steps: impl Iterator<Item = &'a Step> + Clone) -> Self {
-        let changed = steps.clone().filter(|step| step.action.is_some());
-        // Admission looks these up. A Deployment called like a missing namespace proves nothing.
-        let is_looked_up = |kind: &str| {
-            kind == "Namespace"
-                || kind == "ServiceAccount"
-                || kind.ends_with("Class")
-                || kind.ends_with("Role")
-        };
-        let created =
-            steps.filter(|step| step.live.is_none() && is_looked_up(&step.address.1.kind.kind));
-        Self {
-            defined_kinds: changed.filter_map(|step| step.manifest.object.defined_kind()).collect(),
-            created_names: created.map(|step| step.address.1.name.clone()).collect(),
-        }
-    }
-
-    fn excuse(&self, step: &Step, error: &ClusterError) -> bool {
-        match error {
-            ClusterError::OwnedBy(_) => false,
-            _ if self.defined_kinds.contains(&step.address.1.kind) => true,
-            ClusterError::Refused { code: 403 | 404, message } => {
-                let not_found = message
-                    .strip_suffix(" not found")
-                    .or_else(|| message.strip_suffix(" was found"));
-                let missing = not_found.and_then(|start| start.split_whitespace().last());
-                missing.is_some_and(|name| self.created_names.contains(name.trim_matches('"')))
-            }
-            _ => false,
-        }
-    }
-}
-
-pub fn refusal(
-    cluster: &Cluster,
-    step: &Step,
-    error: &ClusterError,
-    redactor: &Redactor,
-) -> Diagnostic {
-    let key = &step.address.1;
-    let said = error.to_string();
-    let hint = match error {
-        ClusterError::OwnedBy(_) => {
-            format!(
-                "remove it from that repository, or release it by deleting its label `{}`",
-                ownership::OWNER_LABEL
-            )
-        }
-        ClusterError::NotServed { .. } if cluster.kinds().versions(&key.kind).next().is_some() => {
-            format!("it is served in {}", quoted_list(cluster.kinds().versions(&key.kind)))
-        }
-        ClusterError::NotServed { .. } => {
-            let guess =
-                closest(&key.kind.kind, cluster.kinds().all().map(|kind| kind.kind.as_str()));
-            let served = cluster.kinds().all().find(|kind| Some(kind.kind.as_str()) == guess);
-            match served.and_then(|kind| Some((kind, cluster.kinds().versions(kind).next()?))) {
-                Some((kind, version)) => format!("did you mean `{}` in `{version}`?", kind.kind),
-                None => "add its CustomResourceDefinition to the repository".to_owned(),
+        let (instance, live) = (&cluster.instance, step.live.as_deref());
+        let differs = step.has_strays(cluster)
+            || live.is_none_or(|it| ownership::content(it) != ownership::content(&outcome));
+        // A field that is right but not owned alone would stay when it leaves Git.
+        let is_owned = live.is_some_and(|live| {
+            let [now, then] =
+                [live, &outcome].map(|it| ownership::applied_fields(it, instance.as_str()));
+            now == then && ownership::claim_shared(live, instance).is_none()
+        });
+        step.finding = Finding::Accepted;
+        if differs || !is_owned {
+            step.action = Some(step.write_action());
+            if self.is_shown && step.live.is_some() {
+                let shown =
+                    match ownership::without_strays(&step.manifest.object, &outcome, instance) {
+                        Some(stripped) => cluster.as_replaced(&stripped).await.unwrap_or(stripped),
+                        None => outcome,
+                    };
+                step.outcome = Some(Box::new(shown));
             }
         }
-        _ if said.starts_with("namespaces ") => "add that Namespace to the repository".to_owned(),
-        _ if said.contains("immutable") => {
-            "give the object a new name, or delete it by hand so that it is made anew".to_owned()
+        Ok(differs)
+    }
+}
+
+fn without_texts(value: &Value) -> Value {
+    match value {
+        Value::String(_) => "".into(),
+        Value::Array(items) => items.iter().map(without_texts).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(key, it)| (key.clone(), without_texts(it))).collect()
         }
-        _ if error.is_transient() => "it will be tried again".to_owned(),
-        _ => "correct the object, and push again".to_owned(),
-    };
-    Diagnostic::error(format!("{key} cannot be applied: {}", redactor.text(&said)))
-        .at(&step.manifest.position)
-        .hint(hint)
+        other => other.clone(),
+    }
 }

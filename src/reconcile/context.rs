@@ -7,9 +7,11 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::cluster::{Inventory, Kinds};
+use super::Settings;
+use crate::cluster::{Cluster, Inventory};
 use crate::fleet::GroupKind;
 use crate::plan::Mode;
+use crate::render::{Scopes, Shard};
 
 const FORMAT: u32 = 1;
 
@@ -19,6 +21,10 @@ pub struct Context {
     may_move: bool,
     /// The watched folder.
     pub path: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<Shard>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    namespace: Option<String>,
     pub kinds: BTreeSet<GroupKind>,
     /// The kinds without a namespace, those that the cluster was given by others among them.
     pub cluster_wide: BTreeSet<GroupKind>,
@@ -29,22 +35,40 @@ pub struct Context {
 /// What `plan` assumes of a cluster that it knows by a snapshot alone.
 impl Default for Context {
     fn default() -> Self {
-        Self::new(Mode::Move, None, &Kinds::default(), Inventory::default())
+        let (path, shard, namespace, kinds, cluster_wide, inventory) = Default::default();
+        Self {
+            format: FORMAT,
+            may_move: true,
+            path,
+            shard,
+            namespace,
+            kinds,
+            cluster_wide,
+            inventory,
+        }
     }
 }
 
 impl Context {
-    pub(super) fn new(
-        mode: Mode,
-        path: Option<String>,
-        served: &Kinds,
-        mut inventory: Inventory,
-    ) -> Self {
-        inventory.objects.values_mut().for_each(|entry| (entry.uid, entry.run) = (None, None));
-        (inventory.source, inventory.moves) = Default::default();
-        let (kinds, cluster_wide) =
-            (served.all().cloned().collect(), served.cluster_wide().collect());
-        Self { format: FORMAT, may_move: mode == Mode::Move, path, kinds, cluster_wide, inventory }
+    pub(super) fn new(mode: Mode, settings: &Settings, cluster: &Cluster) -> Self {
+        Self {
+            format: FORMAT,
+            may_move: mode == Mode::Move,
+            path: Some(settings.path.clone()),
+            shard: settings.shard,
+            namespace: cluster.confined_to.clone(),
+            kinds: cluster.kinds().all().cloned().collect(),
+            cluster_wide: cluster.kinds().cluster_wide().collect(),
+            inventory: Inventory::default(),
+        }
+    }
+
+    pub(super) fn with(&self, inventory: &Inventory) -> Self {
+        Self { inventory: inventory.for_planning(), ..self.clone() }
+    }
+
+    pub fn scopes(&self) -> Scopes {
+        Scopes::built_in().with(self.cluster_wide.iter().cloned()).within(self.namespace.as_deref())
     }
 
     pub fn parse(json: &[u8]) -> Result<Self> {

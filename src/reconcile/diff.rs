@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use similar::TextDiff;
 
-use super::compare::Step;
+use super::step::{Finding, Step};
 use crate::cluster::ownership;
 use crate::diagnostic::{HIDDEN, Redactor, printable};
 use crate::fleet::{Address, InstanceName, Object, json};
@@ -25,13 +25,13 @@ impl ObjectDiff {
         redactor: &Redactor,
     ) -> Option<Self> {
         // A new object is shown as written. With the server's defaults it would be twice as long.
-        let wanted = &step.manifest.object;
-        let after = step.outcome.as_ref().filter(|_| step.live.is_some()).unwrap_or(wanted);
+        let wanted = &*step.manifest.object;
+        let after = step.outcome.as_deref().unwrap_or(wanted);
         let mut diff = Self::new(
             step.action?,
             &step.address,
             "cluster",
-            [step.live.as_ref(), Some(after)],
+            [step.live.as_deref(), Some(after)],
             redactor,
         );
         if step
@@ -40,6 +40,9 @@ impl ObjectDiff {
             .is_some_and(|live| ownership::claim_strays(wanted, live, instance).is_some())
         {
             diff.diff.push_str("# fields under `spec` that kubectl added, or that no longer apply, are removed too\n");
+        }
+        if step.finding == Finding::Recreate {
+            diff.diff.push_str("# an immutable field changes, so it is deleted and made anew\n");
         }
         Some(diff)
     }

@@ -1,21 +1,25 @@
 //! Everything that a pass would do, worked out without writing anything.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::compare::{Agreements, Step, compare};
+use super::compare::Examiner;
 use super::decide::{Decision, World, decide};
 use super::expiry::ExpiringJobs;
 use super::live::Live;
-use super::prune;
-use super::roster::Roster;
+use super::roster::{Hold, Roster};
 use super::scaling::Scaling;
+use super::step::Step;
 use super::verdicts::Verdicts;
+use super::{prune, rollback};
 use crate::ampl::MetricValues;
-use crate::cluster::{Cluster, Inventory};
+use crate::cluster::{Cluster, Inventory, Mirror, Observed, Suspension, Wanted};
 use crate::diagnostic::{Diagnostic, Redactor};
-use crate::fleet::{Address, AppName, Fleet, Object, Price, Snapshot, planning_fields};
+use crate::fleet::{
+    Address, AppName, Fleet, GroupKind, Object, Price, PriceTable, SealKey, Snapshot,
+};
 use crate::plan::{Mode, Past};
 use crate::render::Revision;
 use crate::scale::Standstill;
@@ -24,8 +28,15 @@ use crate::sensor::Sources;
 /// What is remembered between passes only to save work.
 #[derive(Default)]
 pub struct Caches {
-    pub agreements: Agreements,
+    pub mirror: Mirror,
     verdicts: Verdicts,
+    fleet: Option<KnownFleet>,
+}
+
+struct KnownFleet {
+    source: (Observed, PriceTable),
+    fleet: Arc<Fleet>,
+    problems: Vec<Diagnostic>,
 }
 
 /// Where the demands of applications with a metric model come from.
@@ -40,6 +51,9 @@ pub enum Pace<'a> {
 /// What a pass knows before it reads the cluster's objects.
 pub struct Situation<'a> {
     pub inventory: &'a Inventory,
+    pub suspension: &'a Suspension,
+    pub key: Option<&'a SealKey>,
+    pub may_adopt: bool,
     pub metrics: &'a MetricValues,
     pub pace: Pace<'a>,
     pub past: &'a Past,
@@ -50,12 +64,12 @@ pub struct Situation<'a> {
 pub struct Draft<'a> {
     pub decision: Decision<'a>,
     pub steps: Vec<Step>,
-    /// Also has every object of the inventory.
+    /// It has fetched whatever has left Git.
     pub live: Live,
     /// What other reconcilers own, if that matters for pruning.
     pub neighbours: Result<BTreeSet<Address>>,
-    pub observed: Vec<Object>,
-    pub fleet: Fleet,
+    pub observed: Observed,
+    pub fleet: Arc<Fleet>,
     /// What belongs to no application.
     pub problems: Vec<Diagnostic>,
     pub redactor: Redactor,
@@ -74,49 +88,43 @@ pub async fn draft<'a>(
     situation: &Situation<'_>,
     caches: &mut Caches,
 ) -> Result<Draft<'a>> {
-    let Situation { inventory, metrics, pace, past, mode, report } = *situation;
-    caches.agreements.begin_pass();
+    let Situation { inventory, key, may_adopt, metrics, pace, past, mode, report, .. } = *situation;
     caches.verdicts.begin_pass();
-    let mut roster = Roster::new(head, last_good);
-
+    let mut roster = roster(head, last_good, situation);
+    let active = roster.active();
+    let objects = active.iter().flat_map(|it| it.application.manifests()).map(|it| &*it.object);
+    caches.mirror.refresh(cluster, &wanted(cluster, objects, inventory)).await?;
     // Objects are read before pods. Otherwise a workload could show as healthy beside a snapshot
     // that lacks its pods, and the next pass would have a plan to correct.
-    let mut live = Live::default();
-    let active = roster.active();
-    let wanted = active
-        .iter()
-        .flat_map(|version| version.application.manifests())
-        .map(|manifest| &manifest.object);
-    live.read(cluster, wanted.map(|object| (object.key(), Some(object.api_version()))).collect())
-        .await?;
-    live.read(cluster, inventory.objects.keys().map(|(_, key)| (key.clone(), None)).collect())
-        .await?;
-    let mut observed = cluster.observe().await?;
-    let expiring = ExpiringJobs::among(&active);
-    for (address, entry) in inventory.objects.iter().filter(|(_, entry)| entry.run.is_some()) {
-        let remembered = expiring.remembered(address, entry);
-        if let Some(job) = remembered.filter(|_| matches!(live.get(&address.1), Ok(None))) {
-            observed.push(planning_fields(&job));
-            live.remember(job);
-        }
-    }
-    let neighbours = match prune::may_delete_containers(head, inventory) {
-        true => cluster.neighbours_objects().await,
+    let mut live = Live::new(caches.mirror.sightings());
+    let mut observed = caches.mirror.observed();
+
+    let leftovers = prune::leftovers(head, inventory);
+    let neighbours = match prune::concern_neighbours(head, &leftovers) {
+        true => cluster.neighbours_objects().await.map(|it| it.into_keys().collect()),
         false => Ok(BTreeSet::new()),
     };
-    let (snapshot, mut problems) = Snapshot::from_objects(&observed, &head.config.prices);
+    let jobs = || inventory.objects.iter().filter(|(_, entry)| entry.run.is_some());
+    let unseen = jobs().map(|(address, _)| address).filter(|(_, key)| live.sighting(key).is_none());
+    live.fetch(cluster, leftovers.into_iter().chain(unseen).map(|(_, key)| key.clone()).collect())
+        .await?;
+    let expiring = ExpiringJobs::among(&active);
+    for (address, entry) in jobs() {
+        let remembered = expiring.remembered(address, entry);
+        if let Some(job) = remembered.filter(|_| matches!(live.fetched(&address.1), Some(Ok(None))))
+        {
+            observed.add(&job);
+            live.remember(cluster, &job);
+        }
+    }
+    let (fleet, mut problems) = caches.fleet(cluster, &observed, &head.config.prices);
     problems.extend(head.general_problems(metrics));
-    let fleet = Fleet::from([(cluster.name.clone(), snapshot)]);
 
     let revisions: BTreeMap<_, &Revision> =
         last_good.values().chain([&head]).map(|revision| (&revision.id, *revision)).collect();
-    let redactor = Redactor::new(
-        revisions
-            .values()
-            .flat_map(|revision| revision.objects())
-            .chain(live.objects())
-            .map(|object| &object.0),
-    );
+    let written =
+        revisions.values().flat_map(|revision| revision.objects()).map(|object| &object.0);
+    let redactor = Redactor::new(written.chain(live.secrets()));
     let mut standstill = Standstill::new(metrics.clone());
     if let Pace::Once(sources) = pace {
         standstill.samples =
@@ -140,18 +148,18 @@ pub async fn draft<'a>(
             redactor: &redactor,
         };
         let mut decision = decide(roster.clone(), &world)?;
-        let wanted = decision
-            .plan
-            .accepted()
-            .flat_map(|(_, application)| application.manifests())
-            .map(|(_, manifest)| &manifest.object);
-        live.read(
+        let examiner = Examiner {
             cluster,
-            wanted.map(|object| (object.key(), Some(object.api_version()))).collect(),
-        )
-        .await?;
-        let comparison =
-            compare(cluster, &decision.plan, &live, &mut caches.agreements, &redactor).await?;
+            live: &live,
+            inventory,
+            key,
+            settings: head.config.apply,
+            redactor: &redactor,
+            may_adopt,
+            is_shown: matches!(pace, Pace::Once(_)),
+            rivals: Default::default(),
+        };
+        let comparison = examiner.compare(&decision.plan).await?;
         let mut fell_back = false;
         for (name, (hold, problems)) in comparison.refused {
             // What was applied once need not go in whole again, so its other objects are still corrected.
@@ -176,5 +184,90 @@ pub async fn draft<'a>(
                 redactor,
             });
         }
+    }
+}
+
+/// With what is suspended or rolled back held from the start.
+fn roster<'a>(
+    head: &'a Revision,
+    last_good: &BTreeMap<AppName, &'a Revision>,
+    situation: &Situation,
+) -> Roster<'a> {
+    let Situation { inventory, suspension, key, .. } = *situation;
+    let mut roster = Roster::new(head, last_good);
+    for name in key.map(|key| rollback::rolled_back(head, inventory, key)).unwrap_or_default() {
+        let healthy = inventory.revisions.get(&name).map_or("", |id| id.short());
+        let problem =
+            Diagnostic::error(format!("its rollout failed, so it is back at commit {healthy}"));
+        roster.hold(
+            &name,
+            Hold::RolledBack,
+            vec![problem.hint("push a change to it, which is then tried")],
+        );
+    }
+    let known = head.applications.keys().chain(inventory.revisions.keys());
+    known.filter(|name| suspension.covers(name)).for_each(|name| roster.suspend(name));
+    // Renaming a suspended application, or moving its objects, does not resume it.
+    let is_suspended = |address: &Address| {
+        inventory.objects.get(address).is_some_and(|it| suspension.covers(&it.application))
+    };
+    for (name, application) in
+        head.applications.iter().filter(|_| !suspension.applications.is_empty())
+    {
+        if application.addressed().any(|(address, _)| is_suspended(&address)) {
+            roster.suspend(name);
+        }
+    }
+    roster
+}
+
+/// What to watch for these objects, and for those of the inventory.
+pub fn wanted<'a>(
+    cluster: &Cluster,
+    objects: impl Iterator<Item = &'a Object>,
+    inventory: &Inventory,
+) -> Wanted {
+    let mut places: BTreeSet<_> = objects
+        .map(|it| (it.api_version(), it.0["kind"].as_str(), it.metadata("namespace")))
+        .collect();
+    let of_objects: BTreeSet<_> = places
+        .iter()
+        .map(|(version, kind, _)| (version.split_once('/').unwrap_or_default().0, *kind))
+        .collect();
+    for (_, key) in inventory.objects.keys() {
+        let (group, kind) = key.kind.pair();
+        let version = cluster
+            .kinds()
+            .versions(&key.kind)
+            .next()
+            .filter(|_| !of_objects.contains(&(group, Some(kind))));
+        places.extend(version.map(|version| (version, Some(kind), key.namespace.as_deref())));
+    }
+    let mut wanted = Wanted::new();
+    for (version, kind, namespace) in places {
+        let kind = GroupKind::from_api_version(version, kind.unwrap_or_default());
+        wanted.entry((kind, version.to_owned())).or_default().extend(namespace.map(str::to_owned));
+    }
+    wanted
+}
+
+impl Caches {
+    fn fleet(
+        &mut self,
+        cluster: &Cluster,
+        observed: &Observed,
+        prices: &PriceTable,
+    ) -> (Arc<Fleet>, Vec<Diagnostic>) {
+        let source = (observed.clone(), prices.clone());
+        self.fleet.take_if(|known| known.source != source);
+        let known = self.fleet.get_or_insert_with(|| {
+            let (snapshot, problems) = observed.snapshot(prices);
+            KnownFleet {
+                source,
+                fleet: Arc::new([(cluster.name.clone(), snapshot)].into()),
+                problems,
+            }
+        });
+        (Arc::clone(&known.fleet), known.problems.clone())
     }
 }

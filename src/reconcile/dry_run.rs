@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 
 use super::draft::{Caches, Pace, Situation, draft};
-use super::prune::{Fate, fates};
+use super::prune::{Fate, brake, fates};
 use super::{ObjectDiff, PlanReport, Retained};
 use crate::ampl::MetricValues;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, Suspension};
 use crate::plan::{Action, Mode, Past};
 use crate::render::Revision;
 use crate::sensor::Sources;
@@ -24,12 +24,17 @@ pub async fn dry_run(
     revision: &Revision,
     metrics: &MetricValues,
     sources: &Sources,
+    may_adopt: bool,
     report: &dyn Fn(&str),
 ) -> Result<DryRun> {
-    let inventory = cluster.load_inventory().await?;
+    let (inventory, key) = (cluster.load_inventory().await?, cluster.existing_seal_key().await);
     let past = Past { resting: inventory.resting(super::moves::now()), ..Past::default() };
     let situation = Situation {
         inventory: &inventory,
+        // What is shown is what would happen once it is resumed.
+        suspension: &Suspension::default(),
+        key: key.as_ref(),
+        may_adopt,
         metrics,
         pace: Pace::Once(sources),
         past: &past,
@@ -45,7 +50,9 @@ pub async fn dry_run(
         .collect();
     let held = draft.decision.roster.held();
     let mut retained = Vec::new();
-    for (address, fate) in fates(&draft, &inventory, &cluster.instance, &held) {
+    let mut fates = fates(&draft, &inventory, &cluster.instance, &held);
+    brake(&mut fates, &inventory);
+    for (address, fate) in fates {
         match fate {
             Fate::Delete(live) => diffs.push(ObjectDiff::new(
                 Action::Delete,
@@ -55,7 +62,7 @@ pub async fn dry_run(
                 &draft.redactor,
             )),
             Fate::Keep(reason) => retained.push(Retained::new(&address.1, reason, false)),
-            Fate::Forget => {}
+            Fate::Forget | Fate::Release(_) => {}
         }
     }
     let plan = PlanReport::new(

@@ -19,7 +19,7 @@ pub struct Events {
 
 impl Events {
     pub async fn tell(&mut self, cluster: &Cluster, draft: &Draft<'_>, resizes: &[Resize]) {
-        let steps = || draft.steps.iter().filter(|step| step.live.is_some());
+        let steps = || draft.steps.iter().filter(|step| step.seen.is_some());
         let mut events = Vec::new();
         for (name, demand) in &draft.decision.demands.own {
             for (slo, event) in
@@ -40,7 +40,7 @@ impl Events {
             let event = Event { reason: "Resized", is_warning: false, message: line.clone() };
             events.push((steps().find(|step| step.address == *workload), event));
         }
-        let record = async |(step, event): (Option<&super::compare::Step>, Event)| {
+        let record = async |(step, event): (Option<&super::step::Step>, Event)| {
             let (application, message) =
                 (step.map(|step| printable(step.application.as_str())), printable(&event.message));
             if event.is_warning {
@@ -48,8 +48,9 @@ impl Events {
             } else {
                 tracing::info!(application, "{message}")
             }
-            if let Some(about) = step.and_then(|step| step.live.as_ref())
-                && let Err(error) = cluster.record_event(about, &event).await
+            if let Some(about) =
+                step.and_then(|step| Some((&step.address.1, &*step.seen.as_ref()?.uid)))
+                && let Err(error) = cluster.record_event(Some(about), &event).await
             {
                 tracing::warn!("an Event could not be recorded: {}", printable(&error.to_string()));
             }

@@ -8,30 +8,28 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::roster::Version;
-use crate::cluster::{InventoryEntry, JobRun};
+use crate::cluster::health::Health;
+use crate::cluster::{Cluster, Inventory, InventoryEntry, JobRun, Sighting};
 use crate::fleet::{Address, Object};
+use crate::render::Revision;
 
 /// Such Jobs as they are written in Git.
 pub struct ExpiringJobs<'a>(BTreeMap<Address, &'a Object>);
 
 impl<'a> ExpiringJobs<'a> {
     pub fn among(versions: &[Version<'a>]) -> Self {
-        let objects = versions
-            .iter()
-            .flat_map(|version| version.application.addressed())
-            .map(|(address, manifest)| (address, &manifest.object));
-        let expires = |job: &Object| {
-            job.kind().pair() == ("batch", "Job")
-                && !job.at(&["spec", "ttlSecondsAfterFinished"]).is_null()
-        };
-        Self(objects.filter(|(_, object)| expires(object)).collect())
+        let components = versions.iter().flat_map(|version| &version.application.components);
+        let manifests =
+            components.flat_map(|it| it.manifests.iter().map(move |manifest| (it, manifest)));
+        let jobs = manifests.filter(|(_, manifest)| expires(&manifest.object));
+        Self(jobs.map(|(component, it)| (component.address_of(it), &*it.object)).collect())
     }
 
     /// What to remember of a live object, if it is one of them.
-    pub fn run(&self, address: &Address, live: &Object) -> Option<JobRun> {
+    pub fn run(&self, address: &Address, seen: &Sighting) -> Option<JobRun> {
         Some(JobRun {
-            digest: digest(self.0.get(address)?, live.metadata("uid")?),
-            failed: live.condition_holds("Failed"),
+            digest: digest(self.0.get(address)?, &seen.uid),
+            failed: matches!(seen.health, Health::Failed(_)),
         })
     }
 
@@ -47,6 +45,32 @@ impl<'a> ExpiringJobs<'a> {
         );
         Some(job)
     }
+}
+
+/// Takes over the runs that other shards have made of the Jobs that are new to this one.
+pub async fn inherit(
+    cluster: &Cluster,
+    head: &Revision,
+    inventory: &mut Inventory,
+) -> anyhow::Result<()> {
+    let jobs = head
+        .applications
+        .values()
+        .flat_map(|it| it.addressed())
+        .filter(|(_, it)| expires(&it.object));
+    let new: Vec<Address> =
+        jobs.map(|(address, _)| address).filter(|it| !inventory.objects.contains_key(it)).collect();
+    if !new.is_empty() {
+        let mut others = cluster.neighbours_objects().await?;
+        let runs =
+            new.iter().filter_map(|it| others.remove_entry(it)).filter(|(_, it)| it.run.is_some());
+        inventory.objects.extend(runs);
+    }
+    Ok(())
+}
+
+fn expires(job: &Object) -> bool {
+    !job.at(&["spec", "ttlSecondsAfterFinished"]).is_null() && job.kind().pair() == ("batch", "Job")
 }
 
 fn digest(job: &Object, uid: &str) -> String {

@@ -1,105 +1,88 @@
-//! The live objects that one pass deals with, each read once.
+//! What one pass knows of the live objects.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, stream};
+use itertools::Itertools;
 
-use crate::cluster::{CONCURRENT_REQUESTS, Cluster, ClusterError, ownership};
-use crate::fleet::{GroupKind, Object, ObjectKey};
+use crate::cluster::{CONCURRENT_REQUESTS, Cluster, ClusterError, Sighting};
+use crate::fleet::{Object, ObjectKey};
+
+/// With so many objects of one kind to look for, one list of names is less work for the server.
+const MANY: usize = 20;
 
 pub type Lookup = Result<Option<Object>, ClusterError>;
 
 #[derive(Default)]
 pub struct Live {
-    objects: BTreeMap<ObjectKey, Lookup>,
-    listed: BTreeSet<(GroupKind, Option<String>)>,
+    seen: BTreeMap<ObjectKey, Sighting>,
+    /// Read afresh and whole.
+    fetched: BTreeMap<ObjectKey, Lookup>,
     remembered: BTreeSet<ObjectKey>,
 }
 
 impl Live {
-    /// Reads what is not known yet, in the given `apiVersion` if there is one. Only a cluster that
-    /// cannot be reached is an error here; any other stays with its object.
-    pub async fn read(
+    pub fn new(seen: BTreeMap<ObjectKey, Sighting>) -> Self {
+        Self { seen, ..Self::default() }
+    }
+
+    /// Only an error that ends the pass is one here; any other stays with its object.
+    pub async fn fetch(
         &mut self,
         cluster: &Cluster,
-        wanted: Vec<(ObjectKey, Option<&str>)>,
+        keys: Vec<ObjectKey>,
     ) -> Result<(), ClusterError> {
-        let mut listed = BTreeMap::new();
-        for (key, api_version) in &wanted {
-            if !self.knows(key, *api_version)
-                && self.listed.insert((key.kind.clone(), api_version.map(str::to_owned)))
-            {
-                match cluster
-                    .list(
-                        &key.kind,
-                        *api_version,
-                        Some(ownership::selector(&cluster.instance)),
-                        |object| object,
-                    )
-                    .await
-                {
-                    Ok(objects) => listed.extend(
-                        objects.into_iter().map(|object| ((object.key(), *api_version), object)),
-                    ),
-                    Err(error @ ClusterError::Unreachable(_)) => return Err(error),
-                    Err(_) => {}
-                }
-            }
-        }
-        let mut unlabelled = Vec::new();
-        for request in wanted
-            .into_iter()
-            .filter(|(key, api_version)| !self.knows(key, *api_version))
-            .collect::<Vec<_>>()
-        {
-            match listed.remove(&request) {
-                Some(object) => _ = self.objects.insert(request.0, Ok(Some(object))),
-                None => unlabelled.push(request),
-            }
-        }
-        let get = async |(key, api_version): (ObjectKey, Option<&str>)| {
-            (cluster.get(&key, api_version).await, key)
-        };
-        let mut lookups = stream::iter(unlabelled).map(get).buffered(CONCURRENT_REQUESTS);
+        let get = async |key: ObjectKey| (cluster.get(&key, None).await, key);
+        let mut lookups = stream::iter(keys).map(get).buffer_unordered(CONCURRENT_REQUESTS);
         while let Some((lookup, key)) = lookups.next().await {
-            if let Err(error @ ClusterError::Unreachable(_)) = lookup {
-                return Err(error);
+            match &lookup {
+                Err(error) if error.is_fatal() => return Err(error.clone()),
+                Ok(Some(live)) => {
+                    _ = self.seen.insert(key.clone(), Sighting::of(live, &cluster.instance))
+                }
+                _ => _ = self.seen.remove(&key),
             }
-            self.objects.insert(key, lookup);
+            self.fetched.insert(key, lookup);
         }
         Ok(())
     }
 
-    fn knows(&self, key: &ObjectKey, api_version: Option<&str>) -> bool {
-        match self.objects.get(key) {
-            Some(Ok(Some(object))) => {
-                api_version.is_none_or(|wanted| wanted == object.api_version())
-            }
-            Some(Ok(None)) => true,
-            // A version that is not served says nothing of the object in another.
-            Some(Err(_)) | None => false,
-        }
-    }
-
     /// Lets an object that has done its work and gone count as present.
-    pub fn remember(&mut self, object: Object) {
+    pub fn remember(&mut self, cluster: &Cluster, object: &Object) {
         self.remembered.insert(object.key());
-        self.objects.insert(object.key(), Ok(Some(object)));
+        self.seen.insert(object.key(), Sighting::of(object, &cluster.instance));
     }
 
     pub fn is_remembered(&self, key: &ObjectKey) -> bool {
         self.remembered.contains(key)
     }
 
-    pub fn get(&self, key: &ObjectKey) -> &Lookup {
-        self.objects.get(key).unwrap_or(&Ok(None))
+    /// `None` unless it was fetched.
+    pub fn fetched(&self, key: &ObjectKey) -> Option<&Lookup> {
+        self.fetched.get(key)
     }
 
-    pub fn object(&self, key: &ObjectKey) -> Option<&Object> {
-        self.get(key).as_ref().ok()?.as_ref()
+    pub fn sighting(&self, key: &ObjectKey) -> Option<&Sighting> {
+        self.seen.get(key)
     }
 
-    pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.objects.values().flatten().flatten()
+    pub fn secrets(&self) -> impl Iterator<Item = &serde_json::Value> {
+        self.seen.values().filter_map(|seen| seen.secret.as_deref())
     }
+}
+
+/// Those of these that surely do not exist. Of the others it says nothing.
+pub async fn surely_absent<'a>(
+    cluster: &Cluster,
+    keys: impl Iterator<Item = &'a ObjectKey>,
+) -> BTreeSet<ObjectKey> {
+    let of_kinds =
+        keys.into_group_map_by(|key| &key.kind).into_iter().filter(|(_, keys)| keys.len() >= MANY);
+    let absent = of_kinds.map(async |(kind, keys)| {
+        let namespace =
+            keys.iter().map(|key| key.namespace.as_deref()).all_equal_value().ok().flatten();
+        let existing = cluster.names(kind, namespace, None).await.ok()?;
+        Some(keys.into_iter().filter(move |key| !existing.contains(key)).cloned())
+    });
+    futures::future::join_all(absent).await.into_iter().flatten().flatten().collect()
 }

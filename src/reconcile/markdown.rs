@@ -70,6 +70,12 @@ pub fn status_page(status: &StatusReport, plan: &PlanReport) -> String {
             .iter()
             .map(|kept| format!("- {}: {}", code(&kept.object), code(&kept.reason))),
     );
+    let drifted = status.applications.iter().flat_map(|application| &application.drifted);
+    section(
+        &mut lines,
+        "Drifted, and left so",
+        drifted.map(|object| format!("- {}", code(object))),
+    );
     let moves = plan.moves.iter().map(|row| {
         format!(
             "- {} from {} to {}",

@@ -5,14 +5,16 @@
 //! every recorded move one step on, so a crash leaves no pod behind.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
-use super::compare::Step;
 use super::draft::Draft;
-use crate::cluster::health::{self, Health};
-use crate::cluster::{Cluster, ClusterError, Inventory, MoveRecord, Rest, Write};
+use super::step::Step;
+use crate::cluster::{
+    Cluster, ClusterError, Inventory, MoveRecord, Rest, Sighting, Suspension, Write,
+};
 use crate::fleet::{
     Address, GroupKind, HASH_LABEL, MOVING_ANNOTATION, NodeName, Object, ObjectKey, json, owner,
 };
@@ -25,7 +27,7 @@ pub fn now() -> u64 {
 }
 
 /// The pods of a workload, on one node or on all, are left alone for the cooldown.
-pub fn rest(
+fn rest(
     inventory: &mut Inventory,
     (cluster, workload): Address,
     node: Option<NodeName>,
@@ -42,14 +44,42 @@ pub fn rest(
     });
 }
 
+/// Ends the rests that are over, and begins one for each workload whose pins have failed.
+pub fn update_rests(
+    cluster: &Cluster,
+    inventory: &mut Inventory,
+    misplaced: impl Iterator<Item = ObjectKey>,
+    cooldown: Duration,
+) {
+    inventory.rests.retain(|rest| rest.until > now());
+    for workload in misplaced {
+        let reason = format!("the scheduler would not put a pod of {workload} on its planned node");
+        rest(inventory, (cluster.name.clone(), workload), None, cooldown, Some(reason));
+    }
+}
+
+pub fn are_under_way(draft: &Draft, inventory: &Inventory, suspension: &Suspension) -> bool {
+    inventory.moves.iter().any(|it| !is_suspended(it, inventory, suspension))
+        || !clearing_nodes(draft).is_empty()
+}
+
+fn is_suspended(record: &MoveRecord, inventory: &Inventory, suspension: &Suspension) -> bool {
+    let entry = inventory.objects.get(&(record.cluster.clone(), record.workload.clone()));
+    suspension.everything || entry.is_some_and(|entry| suspension.covers(&entry.application))
+}
+
 /// Ends each recorded move that is done or has taken too long.
 pub async fn advance(
     cluster: &Cluster,
     draft: &Draft<'_>,
     inventory: &mut Inventory,
+    suspension: &Suspension,
 ) -> Result<(), ClusterError> {
     let settings = &draft.decision.roster.head.config.placement;
     for record in inventory.moves.clone() {
+        if is_suspended(&record, inventory, suspension) {
+            continue;
+        }
         let old = cluster.get(&pod_key(&record.workload, &record.pod), None).await?;
         let old = old.filter(|pod| {
             pod.annotation(MOVING_ANNOTATION).is_some()
@@ -112,19 +142,16 @@ enum Replacement {
 }
 
 fn replacement(draft: &Draft, record: &MoveRecord) -> Replacement {
-    let Some(deployment) = draft.live.object(&record.workload) else { return Replacement::Ready };
-    let is_sibling = |pod: &&Object| {
-        pod.0["kind"] == "Pod"
-            && pod.name() != record.pod
+    let Some(deployment) = draft.live.sighting(&record.workload) else { return Replacement::Ready };
+    let is_sibling = |pod: &Object| {
+        pod.name() != record.pod
             && pod.metadata("deletionTimestamp").is_none()
             && owner(pod) == record.workload
     };
-    let siblings: Vec<&Object> = draft.observed.iter().filter(is_sibling).collect();
+    let siblings: Vec<Object> = draft.observed.pods().filter(is_sibling).collect();
     // The Deployment's own status may not show the missing pod yet, so the pods are counted too.
     let ready = siblings.iter().filter(|pod| pod.condition_holds("Ready")).count() as u64;
-    if health::of(deployment) != Health::Healthy
-        || Some(ready) < deployment.at(&["spec", "replicas"]).as_u64()
-    {
+    if !deployment.is_healthy() || Some(ready) < deployment.replicas {
         Replacement::Starting
     } else if siblings
         .iter()
@@ -141,7 +168,8 @@ fn replacement(draft: &Draft, record: &MoveRecord) -> Replacement {
 /// A move that is recorded, and has yet to be begun.
 pub struct Chosen {
     pub pod: Object,
-    deployment: Object,
+    /// Its name and UID.
+    deployment: (String, Arc<str>),
 }
 
 /// Records the plan's next moves, as far as the cap allows: one per workload, and only of
@@ -197,21 +225,22 @@ pub async fn choose(
 
 /// The destinations of moves where pods are still shutting down. The plan counts on their room, but
 /// until they are gone the new pod could get no pin. One that is long overdue is not waited for.
-pub fn clearing_nodes<'a>(draft: &'a Draft) -> BTreeSet<&'a NodeName> {
+fn clearing_nodes<'a>(draft: &'a Draft) -> BTreeSet<&'a NodeName> {
     let patience = draft.decision.roster.head.config.placement.move_timeout;
-    let is_leaving = |pod: &&Object| {
+    let is_leaving = |pod: &Object| {
         let due =
             pod.metadata("deletionTimestamp").and_then(|time| humantime::parse_rfc3339(time).ok());
-        pod.0["kind"] == "Pod" && due.is_some_and(|due| SystemTime::now() < due + patience)
+        due.is_some_and(|due| SystemTime::now() < due + patience)
     };
-    let nodes: BTreeSet<&str> = draft
-        .observed
-        .iter()
-        .filter(is_leaving)
-        .filter_map(|pod| pod.at(&["spec", "nodeName"]).as_str())
-        .collect();
-    let destinations = draft.decision.plan.moves().into_iter().map(|found| found.to);
-    destinations.filter(|node| nodes.contains(node.as_str())).collect()
+    let mut destinations: BTreeSet<_> =
+        draft.decision.plan.moves().into_iter().map(|it| it.to).collect();
+    if !destinations.is_empty() {
+        let leaving = draft.observed.pods().filter(is_leaving);
+        let nodes: BTreeSet<_> =
+            leaving.map(|pod| NodeName::new(json::text(pod.at(&["spec", "nodeName"])))).collect();
+        destinations.retain(|node| nodes.contains(*node));
+    }
+    destinations
 }
 
 /// The moves off one node, by pod, if every one of them could be made now. Some alone save nothing.
@@ -226,18 +255,17 @@ async fn vet(
         // A model's moves count on the room that the rest of its change leaves.
         let is_changing = |step: &Step| {
             step.application == **application
-                && (step.action.is_some()
-                    || step.live.as_ref().is_some_and(|it| health::of(it) != Health::Healthy))
+                && (step.action.is_some() || step.seen.as_ref().is_some_and(|it| !it.is_healthy()))
         };
         if shares.is_some() && draft.steps.iter().any(is_changing) {
             return Ok(None);
         }
         let step =
             draft.steps.iter().find(|step| step.address == *address && step.action.is_none());
-        let settled = step
-            .and_then(|step| step.live.clone())
-            .filter(|live| health::of(live) == Health::Healthy);
-        let Some(deployment) = settled else { return Ok(None) };
+        let settled = step.and_then(|step| step.seen.clone()).filter(Sighting::is_healthy);
+        let Some(deployment) = settled.map(|it| (address.1.name.to_string(), it.uid)) else {
+            return Ok(None);
+        };
         let pod = cluster.get(&pod_key(&address.1, pod), None).await?;
         let Some(pod) = pod.filter(|pod| pod.label(HASH_LABEL).is_some()) else { return Ok(None) };
         // Once the replacement is ready, a budget would count both pods and allow anything.
@@ -255,7 +283,7 @@ async fn vet(
 /// If this fails, the pod is as it was, and the next pass drops the record.
 pub async fn begin(cluster: &Cluster, Chosen { pod, deployment }: &Chosen) {
     // So that the pod goes with its Deployment, even if Stowage never comes back.
-    let keeper = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment.name(), "uid": deployment.metadata("uid")});
+    let keeper = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": deployment.0, "uid": deployment.1});
     let others = json::items(pod.at(&["metadata", "ownerReferences"]))
         .iter()
         .filter(|owner| owner["uid"] != keeper["uid"]);

@@ -1,84 +1,94 @@
 //! One pass: draft, record the intent, apply, prune, report. It is safe to repeat and to interrupt.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use futures::{StreamExt, stream};
+use anyhow::{Context as _, Result};
+use tokio::sync::watch;
 
-use super::apply::{apply, waiting_components};
-use super::compare::Step;
+use super::apply::apply;
 use super::context::Context;
-use super::draft::{Caches, Draft, Pace, Situation, draft};
+use super::draft::{Caches, Draft, Pace, Situation, draft, wanted};
+use super::due::due_steps;
 use super::events::Events;
-use super::expiry::ExpiringJobs;
-use super::moves;
+use super::expiry::{self, ExpiringJobs};
 use super::news::Journal;
 use super::plan_report::PlanReport;
-use super::prune::{Fate, fates};
 use super::record::Record;
+use super::revisions::Revisions;
 use super::scaling::Scaling;
-use super::status::{self, Progress, Retained};
-use super::steering::{self, Steering};
-use crate::cluster::{CONCURRENT_REQUESTS, Cluster, Inventory, InventoryEntry, SourceId, Watches};
-use crate::diagnostic::Diagnostic;
-use crate::fleet::{Address, AppName, RevisionId};
+use super::status::{self, Progress};
+use super::steering::{self, Steering, Webhook};
+use super::step::Finding;
+use super::{moves, rollback, sweep};
+use crate::cluster::{Cluster, Inventory, InventoryEntry, SourceId, Suspension};
+use crate::fleet::{Address, AppName, RevisionId, SealKey};
 use crate::git::Source;
 use crate::plan::{Action, Change, Mode, Past};
-use crate::render::{self, Revision, Scopes};
-use crate::repo::{self, Repository};
+use crate::render::{Scopes, Shard};
 use crate::sensor::Hub;
-use crate::steer::Endpoint;
 
+/// For so long, a new commit need not wait for discovery.
+const DISCOVERY_LASTS: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
 pub struct Settings {
     pub reference: String,
     /// The watched folder, from the repository's top.
     pub path: String,
-    pub steering: Option<Endpoint>,
+    pub shard: Option<Shard>,
+    pub allowed_signers: Option<PathBuf>,
+    pub may_adopt: bool,
+    pub steering: Option<Webhook>,
 }
 
 pub struct Reconciler {
     pub(super) source: Arc<Source>,
     pub(super) settings: Settings,
-    pub(super) watches: Watches,
     pub(super) scaling: Scaling,
+    pub(super) cluster: Cluster,
+    pub(super) caches: Caches,
+    /// It may change in the middle of a pass.
+    pub(super) suspension: watch::Sender<Suspension>,
     events: Events,
     journal: Journal,
-    cluster: Cluster,
     cluster_id: String,
-    caches: Caches,
+    key: SealKey,
     steering: Option<Steering>,
     past: Past,
-    /// Rendered revisions, which hold only for the scopes that they were rendered with.
-    history: (Scopes, BTreeMap<RevisionId, Revision>),
+    revisions: Revisions,
+    /// As the last pass left it, if that ended well.
+    inventory: Option<Arc<Inventory>>,
+    discovered: Instant,
 }
 
 impl Reconciler {
     pub async fn new(
         source: Arc<Source>,
-        cluster: Cluster,
+        mut cluster: Cluster,
         hub: Arc<Hub>,
         settings: Settings,
     ) -> Result<Self> {
-        let cluster_id = cluster.id().await?;
-        let steering = match settings.steering.clone() {
-            Some(endpoint) => Some(Steering::start(&cluster, endpoint).await?),
-            None => None,
-        };
-        let history = (Scopes::built_in(), BTreeMap::new());
+        cluster.discover().await?;
+        let (cluster_id, key) = tokio::try_join!(cluster.id(), cluster.seal_key())?;
         Ok(Self {
-            source,
-            settings,
-            watches: Watches::new(&cluster),
+            revisions: Revisions::new(Arc::clone(&source)),
+            steering: settings.steering.clone().map(|webhook| Steering::start(&cluster, webhook)),
             scaling: Scaling::new(hub, &cluster).await,
+            caches: Caches::default(),
+            suspension: watch::Sender::default(),
             events: Events::default(),
             journal: Journal::default(),
-            steering,
             past: Past::default(),
+            inventory: None,
+            discovered: Instant::now(),
+            source,
+            settings,
             cluster,
             cluster_id,
-            caches: Caches::default(),
-            history,
+            key,
         })
     }
 
@@ -89,57 +99,90 @@ impl Reconciler {
 
     /// Returns when the metrics call for a pass over this revision.
     pub(super) async fn metrics_changed(&self, id: &RevisionId) {
-        let (_, history) = &self.history;
-        match history.get(id) {
-            Some(head) => self.scaling.news(&self.cluster, head, history).await,
+        match self.revisions.rendered.get(id) {
+            Some(head) => self.scaling.news(&self.cluster, head, &self.revisions.rendered).await,
             None => std::future::pending().await,
         }
     }
 
-    pub(super) async fn pass(&mut self, id: &RevisionId) -> Result<Record> {
-        self.cluster.discover().await?;
-        let mut stored = self.cluster.load_inventory().await?;
-        let mut inventory = stored.clone();
+    /// Reads what a pass starts from. Gives the inventory as it is stored, and as it is to be used.
+    async fn prepare(&mut self, id: &RevisionId) -> Result<(Arc<Inventory>, Inventory)> {
+        let known = self.inventory.take();
+        let load = async {
+            match known {
+                Some(known) if self.cluster.has_inventory(&known).await? => Ok(known),
+                _ => self.cluster.load_inventory().await.map(Arc::new),
+            }
+        };
+        let (stored, suspension) = tokio::try_join!(load, self.cluster.suspension())?;
+        self.suspension.send_replace(suspension);
+        let mut inventory = Inventory::clone(&stored);
+        if self.revisions.rendered.is_empty() {
+            self.caches
+                .mirror
+                .anticipate(&self.cluster, &wanted(&self.cluster, std::iter::empty(), &inventory));
+        }
+        let mut is_due =
+            self.revisions.rendered.contains_key(id) || self.discovered.elapsed() > DISCOVERY_LASTS;
+        loop {
+            if is_due {
+                self.cluster.discover().await?;
+                self.discovered = Instant::now();
+            }
+            let kinds = self.cluster.kinds();
+            let scopes = Scopes::built_in()
+                .with(kinds.cluster_wide())
+                .within(self.cluster.confined_to.as_deref());
+            self.revisions.render(id, &mut inventory, scopes, &self.settings)?;
+            let mut objects =
+                self.revisions.rendered.get(id).into_iter().flat_map(|head| head.objects());
+            if std::mem::replace(&mut is_due, true) || objects.all(|object| kinds.serves(object)) {
+                return Ok((stored, inventory));
+            }
+        }
+    }
 
-        self.render_history(id, &inventory)?;
-        let (_, history) = &self.history;
-        let head =
-            history.get(id).ok_or_else(|| anyhow::anyhow!("commit {id} was not rendered"))?;
+    pub(super) async fn pass(&mut self, id: &RevisionId) -> Result<Record> {
+        let (mut stored, mut inventory) = self.prepare(id).await?;
+        let rendered = &self.revisions.rendered;
+        let head = rendered.get(id).with_context(|| format!("commit {id} was not rendered"))?;
+        inventory.size_before.get_or_insert(inventory.objects.len());
+        if self.settings.shard.is_some() {
+            expiry::inherit(&self.cluster, head, &mut inventory).await?;
+        }
         // A mistyped path has no objects, and is no second repository.
-        if head.objects().next().is_some() || head.config.prune.allow_empty {
+        if head.has_objects() || head.config.prune.allow_empty {
             inventory.note_source(&SourceId {
                 url: self.source.location().identity(),
                 path: self.settings.path.clone(),
             });
         }
-        let last_good = inventory
+        let last_good: BTreeMap<_, _> = inventory
             .revisions
             .iter()
-            .filter_map(|(name, id)| Some((name.clone(), history.get(id)?)))
+            .filter_map(|(name, id)| Some((name.clone(), rendered.get(id)?)))
             .collect();
-        let cooldown = head.config.placement.move_cooldown;
         let reachable = match &self.steering {
             Some(steering) => steering.verify(&self.cluster).await,
             None => Err("there is no --steer-url".to_owned()),
         };
-        inventory.rests.retain(|rest| rest.until > moves::now());
-        for workload in self.steering.iter().flat_map(Steering::take_misplaced) {
-            let reason =
-                format!("the scheduler would not put a pod of {workload} on its planned node");
-            moves::rest(
-                &mut inventory,
-                (self.cluster.name.clone(), workload),
-                None,
-                cooldown,
-                Some(reason),
-            );
-        }
+        let misplaced = self.steering.iter().flat_map(Steering::take_misplaced);
+        moves::update_rests(
+            &self.cluster,
+            &mut inventory,
+            misplaced,
+            head.config.placement.move_cooldown,
+        );
         self.past.resting = inventory.resting(moves::now());
         let mode = if reachable.is_ok() { Mode::Move } else { Mode::Place };
         let mut is_second = false;
-        let mut draft = loop {
+        let (mut draft, suspension) = loop {
+            let suspension = self.suspension.borrow().clone();
             let situation = Situation {
                 inventory: &inventory,
+                suspension: &suspension,
+                key: Some(&self.key),
+                may_adopt: self.settings.may_adopt,
                 metrics: &self.scaling.hub.given,
                 pace: Pace::Running(&self.scaling),
                 past: &self.past,
@@ -148,28 +191,31 @@ impl Reconciler {
             };
             let draft =
                 draft(&self.cluster, head, &last_good, &situation, &mut self.caches).await?;
-            if !self.scaling.follow(&draft).await || std::mem::replace(&mut is_second, true) {
-                break draft;
+            let is_informed =
+                !self.scaling.follow(&draft).await || std::mem::replace(&mut is_second, true);
+            if is_informed && *self.suspension.borrow() == suspension {
+                break (draft, suspension);
             }
         };
 
         let is_due = due_steps(&draft, &inventory);
+        let listed = inventory.objects.len();
         for (step, _) in
-            draft.steps.iter().zip(&is_due).filter(|(step, due)| **due || step.action.is_none())
+            draft.steps.iter().zip(&is_due).filter(|(it, due)| **due || it.action.is_none())
         {
-            inventory.objects.entry(step.address.clone()).or_insert_with(|| InventoryEntry {
-                application: step.application.clone(),
-                uid: None,
-                run: None,
-            });
+            if !inventory.objects.contains_key(&step.address) {
+                inventory
+                    .objects
+                    .insert(step.address.clone(), InventoryEntry::of(&step.application));
+            }
         }
         let busy = inventory.moves.iter().map(|record| record.workload.clone()).collect();
-        moves::advance(&self.cluster, &draft, &mut inventory).await?;
+        moves::advance(&self.cluster, &draft, &mut inventory, &suspension).await?;
         let chosen = moves::choose(&self.cluster, &draft, &mut inventory, busy).await?;
         // The intent is saved first, so that a crash cannot leave an object or a pod that nothing lists.
-        if inventory.objects != stored.objects || !chosen.is_empty() {
+        if inventory.objects.len() > listed || !chosen.is_empty() {
             self.cluster.save_inventory(&mut inventory).await?;
-            stored = inventory.clone();
+            stored = Arc::new(inventory.clone());
         }
         let steered = reachable.and_then(|()| steering::steered(&self.cluster, &draft));
         self.past.promise(&draft.decision.plan, |pod| {
@@ -186,63 +232,34 @@ impl Reconciler {
         }
 
         let intended: Vec<Option<Action>> = draft.steps.iter().map(|step| step.action).collect();
-        let due = draft
-            .steps
-            .iter_mut()
-            .zip(&is_due)
-            .filter(|(_, due)| **due)
-            .map(|(step, _)| step)
-            .collect();
-        let failures = apply(&mut self.cluster, due, &draft.redactor).await;
-
-        let expiring = ExpiringJobs::among(&draft.decision.roster.active());
+        let due =
+            draft.steps.iter_mut().zip(&is_due).filter(|(_, due)| **due).map(|(step, _)| step);
+        let suspension = self.suspension.subscribe();
+        let failures =
+            apply(&mut self.cluster, due.collect(), &draft.redactor, &suspension).await?;
         let mut progress = Progress { failures, unsteered, ..Progress::default() };
-        for (step, intended) in draft.steps.iter().zip(intended) {
-            if step.action.is_some() {
-                progress.incomplete.insert(step.application.clone());
-                continue;
-            }
-            self.caches.agreements.record(step);
-            progress
-                .changes
-                .extend(intended.map(|action| Change::new(action, step.address.clone())));
-            let run = step.live.as_ref().and_then(|live| expiring.run(&step.address, live));
-            let uid = step.live.as_ref().and_then(|live| live.metadata("uid")).map(str::to_owned);
-            inventory.objects.insert(
-                step.address.clone(),
-                InventoryEntry { application: step.application.clone(), uid, run },
-            );
-        }
-        let roster = &draft.decision.roster;
-        let (unfinished, finished): (BTreeSet<AppName>, BTreeSet<AppName>) = roster
-            .entries
-            .keys()
-            .cloned()
-            .partition(|name| roster.is_held(name) || progress.incomplete.contains(name));
-        inventory.revisions.extend(finished.into_iter().map(|name| (name, id.clone())));
-        prune(&self.cluster, &draft, &mut inventory, &unfinished, &mut progress).await;
-        let owners: BTreeSet<&AppName> =
-            inventory.objects.values().map(|entry| &entry.application).collect();
-        inventory.revisions.retain(|name, _| {
-            roster.entries.contains_key(name) || owners.contains(name) && !head.is_complete()
-        });
-        if inventory != stored {
+        let unfinished = note_writes(&draft, &intended, &self.key, &mut inventory, &mut progress);
+        let unsettled = draft.steps.iter().zip(&intended).filter(|(_, it)| it.is_some());
+        let unsettled = unsettled.map(|(step, _)| &step.application).collect();
+        let goes_back = rollback::note(&draft, &unsettled, rendered, &mut inventory, &self.key);
+        sweep::prune(
+            &self.cluster,
+            &draft,
+            &mut inventory,
+            &unfinished,
+            &suspension,
+            &mut progress,
+        )
+        .await;
+        if inventory.has_news_for(&stored) {
             self.cluster.save_inventory(&mut inventory).await?;
         }
-        self.watches.follow(
-            &self.cluster,
-            &inventory.objects.keys().map(|(_, key)| key.kind.clone()).collect(),
-        );
 
-        let changed: BTreeSet<&Address> = draft
-            .steps
-            .iter()
-            .zip(&is_due)
-            .filter(|(step, due)| **due && step.action.is_none())
-            .map(|(step, _)| &step.address)
-            .collect();
+        let written =
+            draft.steps.iter().zip(&is_due).filter(|(step, due)| **due && step.action.is_none());
+        let written: BTreeSet<&Address> = written.map(|(step, _)| &step.address).collect();
         let resizes =
-            self.scaling.note_pass(&self.cluster, &draft, |it| changed.contains(it)).await;
+            self.scaling.note_pass(&self.cluster, &draft, |it| written.contains(it)).await;
         self.events.tell(&self.cluster, &draft, &resizes).await;
         self.journal.add(resizes.into_iter().map(|resize| resize.line));
 
@@ -254,92 +271,44 @@ impl Reconciler {
         );
         let status =
             status::report(&self.cluster.instance, &self.cluster_id, &draft, &inventory, progress);
-        let is_moving = !inventory.moves.is_empty() || !moves::clearing_nodes(&draft).is_empty();
-        let context =
-            Context::new(mode, Some(self.settings.path.clone()), self.cluster.kinds(), inventory);
-        Ok(Record::new(status, plan, draft, context, self.journal.clone(), is_moving))
-    }
-
-    /// Renders the newest revision and each last good one, and forgets all others. A last good
-    /// commit may be gone after a force-push; its applications are then frozen when held.
-    fn render_history(&mut self, head: &RevisionId, inventory: &Inventory) -> Result<()> {
-        let scopes = Scopes::built_in().with(self.cluster.kinds().cluster_wide());
-        let needed: BTreeSet<&RevisionId> = inventory.revisions.values().chain([head]).collect();
-        let (rendered_with, history) = &mut self.history;
-        history.retain(|id, _| needed.contains(id) && *rendered_with == scopes);
-        for id in needed.into_iter().filter(|id| !history.contains_key(id)).collect::<Vec<_>>() {
-            let repository = match self.source.tree(id, &self.settings.path) {
-                Ok(Ok(tree)) => repo::load(tree),
-                Ok(Err(why)) => {
-                    Repository { problems: vec![Diagnostic::error(why)], ..Repository::default() }
-                }
-                Err(error) if id == head => return Err(error),
-                Err(_) => continue,
-            };
-            history.insert(id.clone(), render::render(Some(id.clone()), repository, &scopes));
-        }
-        *rendered_with = scopes;
-        Ok(())
+        let has_more = goes_back || moves::are_under_way(&draft, &inventory, &suspension.borrow());
+        let context = Context::new(mode, &self.settings, &self.cluster);
+        let inventory = Arc::clone(self.inventory.insert(Arc::new(inventory)));
+        Ok(Record::new(status, plan, draft, context, inventory, self.journal.clone(), has_more))
     }
 }
 
-/// For each step, whether to write it now. `dependsOn` orders a rollout. Once that is through,
-/// drift is corrected whatever the health of other components.
-fn due_steps(draft: &Draft, inventory: &Inventory) -> Vec<bool> {
-    let roster = &draft.decision.roster;
-    let of_application = |steps: &[Step]| -> Vec<bool> {
-        let rollout = steps.first().map(|step| &step.application).filter(|name| {
-            !roster.is_held(name) && inventory.revisions.get(name) != roster.head.id.as_ref()
-        });
-        let components = rollout
-            .and_then(|name| draft.decision.plan.applications.get(name))
-            .map_or(&[][..], |plan| &plan.components);
-        let waiting = waiting_components(components, steps);
-        steps
-            .iter()
-            .map(|step| {
-                step.action.is_some() && !step.is_refused && !waiting.contains(&step.component)
-            })
-            .collect()
-    };
-    draft.steps.chunk_by(|a, b| a.application == b.application).flat_map(of_application).collect()
-}
-
-async fn prune(
-    cluster: &Cluster,
-    draft: &Draft<'_>,
+/// Enters what the cluster now has. Gives the applications that are not at the newest revision.
+fn note_writes(
+    draft: &Draft,
+    intended: &[Option<Action>],
+    key: &SealKey,
     inventory: &mut Inventory,
-    unfinished: &BTreeSet<AppName>,
     progress: &mut Progress,
-) {
-    let carry_out = async |(address, fate): (Address, Fate)| {
-        let outcome = match fate {
-            Fate::Forget => Ok(false),
-            Fate::Keep(reason) => Err((reason, false)),
-            Fate::Delete(live) => (cluster.delete(live).await).map_err(|error| {
-                (
-                    format!("it could not be deleted: {}", draft.redactor.text(&error.to_string())),
-                    true,
-                )
-            }),
-        };
-        (address, outcome)
-    };
-    let fates = fates(draft, inventory, &cluster.instance, unfinished);
-    for (address, outcome) in
-        stream::iter(fates).map(carry_out).buffered(CONCURRENT_REQUESTS).collect::<Vec<_>>().await
-    {
-        match outcome {
-            Err((reason, failed)) => {
-                progress.retained.push(Retained::new(&address.1, reason, failed))
-            }
-            Ok(deleted) => {
-                inventory.objects.remove(&address);
-                if deleted {
-                    tracing::info!("deleted {}", address.1);
-                    progress.changes.push(Change::new(Action::Delete, address));
-                }
-            }
+) -> BTreeSet<AppName> {
+    let roster = &draft.decision.roster;
+    let expiring = ExpiringJobs::among(&roster.active());
+    for (step, intended) in draft.steps.iter().zip(intended) {
+        if step.action.is_some() {
+            progress.incomplete.insert(step.application.clone());
+            continue;
+        }
+        progress.changes.extend(intended.map(|action| Change::new(action, step.address.clone())));
+        let Some(entry) = inventory.objects.get_mut(&step.address) else { continue };
+        (entry.application, entry.deletion) = (step.application.clone(), None);
+        if step.finding != Finding::Drifted {
+            entry.uid = step.seen.as_ref().map(|seen| seen.uid.to_string());
+            entry.run = step.seen.as_ref().and_then(|seen| expiring.run(&step.address, seen));
+            entry.agreed = step.agreement(Some(key));
         }
     }
+    let (unfinished, finished): (BTreeSet<AppName>, BTreeSet<AppName>) = roster
+        .entries
+        .keys()
+        .cloned()
+        .partition(|name| roster.is_held(name) || progress.incomplete.contains(name));
+    inventory
+        .revisions
+        .extend(finished.into_iter().filter_map(|name| Some((name, roster.head.id.clone()?))));
+    unfinished
 }

@@ -91,6 +91,8 @@ pub enum PlanState {
     Planned,
     Unplaced,
     Invalid,
+    /// Only a reconciler knows this.
+    Suspended,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -160,6 +162,7 @@ impl PlanReport {
                 state: match entry.hold {
                     None => PlanState::Planned,
                     Some(Hold::Refused(Refusal::Unplaced { .. })) => PlanState::Unplaced,
+                    Some(Hold::Suspended) => PlanState::Suspended,
                     Some(_) => PlanState::Invalid,
                 },
                 variables: sized.map(|sized| sized.variables.clone()).unwrap_or_default(),
@@ -178,7 +181,7 @@ impl PlanReport {
             application: name.clone(),
             component: placement.component.clone(),
             cluster: placement.address.0.clone(),
-            workload: placement.address.1.name.clone(),
+            workload: placement.address.1.name.to_string(),
             replicas: placement.replicas(),
             nodes: placement.nodes(),
             pending: placement.pending,
@@ -246,6 +249,8 @@ impl PlanReport {
 
     pub fn is_success(&self) -> bool {
         !self.all_problems().any(Diagnostic::is_error)
-            && self.applications.iter().all(|application| application.state == PlanState::Planned)
+            && self.applications.iter().all(|application| {
+                matches!(application.state, PlanState::Planned | PlanState::Suspended)
+            })
     }
 }

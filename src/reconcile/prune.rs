@@ -6,14 +6,22 @@ use anyhow::Result;
 
 use super::draft::Draft;
 use super::roster::Roster;
-use crate::cluster::{ClusterError, Inventory, InventoryEntry, ownership};
+use crate::cluster::{ClusterError, Consent, Inventory, InventoryEntry, ownership};
 use crate::fleet::{Address, AppName, InstanceName, Object, ObjectKey, SYSTEM_NAMESPACE};
 use crate::render::Revision;
 use crate::repo::PruneOptIns;
 
+/// Deleting more than both of these in one pass waits for `stowage confirm`.
+const MOST_DELETED: usize = 10;
+const MOST_DELETED_PERCENT: usize = 20;
+
+pub const HANDED_OVER: &str = "it waits for its new shard to take it";
+
 pub enum Fate<'a> {
     Delete(&'a Object),
     Keep(String),
+    /// It is another shard's now. It stays listed until that has taken it, as it may leave Git first.
+    Release(&'a Object),
     /// It is gone, or what has its name is no longer ours.
     Forget,
 }
@@ -24,7 +32,7 @@ fn pause(head: &Revision, inventory: &Inventory) -> Option<String> {
         Some(format!("this name was used for {previous}; run `stowage confirm` to allow pruning"))
     } else if !head.is_complete() {
         Some("nothing is pruned while a file or an application has errors".into())
-    } else if head.objects().next().is_none() && !head.config.prune.allow_empty {
+    } else if !head.has_objects() && !head.config.prune.allow_empty {
         Some("the repository has no objects at all; if that is meant, set `allow_empty = true` under [prune] in stowage.toml".into())
     } else {
         None
@@ -39,26 +47,82 @@ fn in_git(head: &Revision) -> BTreeSet<Address> {
         .collect()
 }
 
-/// Whether a namespace or a definition may be about to go.
-pub fn may_delete_containers(head: &Revision, inventory: &Inventory) -> bool {
-    let in_git = in_git(head);
-    let mut gone = inventory.objects.keys().filter(|address| !in_git.contains(address));
-    gone.any(|(_, key)| {
+/// The objects of the inventory that this revision does not have.
+pub fn leftovers<'a>(head: &Revision, inventory: &'a Inventory) -> Vec<&'a Address> {
+    let components = head.applications.values().flat_map(|application| &application.components);
+    let in_git = components.flat_map(|it| {
+        it.manifests.iter().map(|manifest| (&it.cluster, manifest.object.identity()))
+    });
+    let in_git: foldhash::HashSet<_> = in_git.collect();
+    inventory
+        .objects
+        .keys()
+        .filter(|(cluster, key)| !in_git.contains(&(cluster, key.identity())))
+        .collect()
+}
+
+/// Whether a namespace or a definition may be about to go, or an object to go to another shard.
+pub fn concern_neighbours(head: &Revision, leftovers: &[&Address]) -> bool {
+    leftovers.iter().any(|address @ (_, key)| {
         (key.kind.is_namespace() || key.kind.is_crd())
             && missing_opt_in(key, head.config.prune).is_none()
+            || head.elsewhere.objects.contains(address)
     })
 }
 
 /// The objects whose room a plan may count on.
 pub fn leaving(roster: &Roster, inventory: &Inventory) -> BTreeMap<Address, AppName> {
-    if inventory.objects.is_empty() || pause(roster.head, inventory).is_some() {
+    let head = roster.head;
+    if inventory.objects.is_empty() || pause(head, inventory).is_some() {
         return BTreeMap::new();
     }
-    let in_git = in_git(roster.head);
-    let gone = inventory.objects.iter().filter(|(address, entry)| {
-        !in_git.contains(address) && !roster.is_held(&entry.application)
-    });
-    gone.map(|(address, entry)| (address.clone(), entry.application.clone())).collect()
+    let gone = leftovers(head, inventory)
+        .into_iter()
+        .map(|address| (address, &inventory.objects[address].application));
+    let mut gone: BTreeMap<_, _> = gone
+        .filter(|(address, owner)| {
+            !roster.is_held(owner)
+                && !head.elsewhere.objects.contains(address)
+                && missing_opt_in(&address.1, head.config.prune).is_none()
+        })
+        .map(|(address, owner)| (address.clone(), owner.clone()))
+        .collect();
+    let awaiting = too_many(gone.keys(), inventory);
+    gone.retain(|address, _| !awaiting.contains(address));
+    gone
+}
+
+/// Those of these deletions that need consent and lack it.
+pub fn too_many<'a>(
+    deletions: impl Iterator<Item = &'a Address>,
+    inventory: &Inventory,
+) -> BTreeSet<Address> {
+    let is_allowed = |address| {
+        inventory.objects.get(address).is_some_and(|it| it.deletion == Some(Consent::Given))
+    };
+    let mut unasked: BTreeSet<Address> = deletions.filter(|it| !is_allowed(*it)).cloned().collect();
+    let size = inventory.size_before.unwrap_or(usize::MAX).min(inventory.objects.len());
+    if unasked.len() <= MOST_DELETED || unasked.len() * 100 <= size * MOST_DELETED_PERCENT {
+        unasked.clear();
+    }
+    unasked
+}
+
+/// Whether so much has left Git and is still there that it could yet need consent.
+pub fn is_much_pending(head: &Revision, inventory: &Inventory) -> bool {
+    let pending = leftovers(head, inventory)
+        .into_iter()
+        .filter(|(_, key)| missing_opt_in(key, head.config.prune).is_none());
+    pending.count() > MOST_DELETED
+}
+
+/// Keeps what is too much to delete at once, and gives that.
+pub fn brake(fates: &mut BTreeMap<Address, Fate>, inventory: &Inventory) -> BTreeSet<Address> {
+    let deletions = fates.iter().filter(|(_, fate)| matches!(fate, Fate::Delete(_)));
+    let awaiting = too_many(deletions.map(|(address, _)| address), inventory);
+    let reason = format!("deleting {} objects at once waits for `stowage confirm`", awaiting.len());
+    fates.extend(awaiting.iter().map(|address| (address.clone(), Fate::Keep(reason.clone()))));
+    awaiting
 }
 
 /// `judge`, for the objects that a cluster has.
@@ -68,10 +132,19 @@ pub(super) fn fates<'a>(
     instance: &InstanceName,
     unfinished: &BTreeSet<AppName>,
 ) -> BTreeMap<Address, Fate<'a>> {
-    let find = |(_, key): &Address, entry: &InventoryEntry| match draft.live.get(key) {
-        Ok(Some(live)) if is_ours(live, entry, instance) => Fate::Delete(live),
-        Ok(_) | Err(ClusterError::NotServed { .. }) => Fate::Forget,
-        Err(error) => Fate::Keep(format!("it cannot be read: {error}")),
+    let is_awaited = |address: &Address| {
+        draft.decision.roster.head.elsewhere.objects.contains(address)
+            && !draft.neighbours.as_ref().is_ok_and(|it| it.contains(address))
+    };
+    let find = |address: &Address, entry: &InventoryEntry| match draft.live.fetched(&address.1) {
+        // Without this entry, its new shard would run it again.
+        Some(Ok(None)) if entry.run.is_some() && is_awaited(address) => {
+            Fate::Keep(HANDED_OVER.to_owned())
+        }
+        Some(Ok(Some(live))) if is_ours(live, entry, instance) => Fate::Delete(live),
+        Some(Ok(_) | Err(ClusterError::NotServed { .. })) => Fate::Forget,
+        Some(Err(error)) => Fate::Keep(format!("it cannot be read: {error}")),
+        None => Fate::Keep("it has not been read".to_owned()),
     };
     let applied = draft.steps.iter().map(|step| step.address.clone());
     judge(draft.decision.roster.head, inventory, applied, unfinished, &draft.neighbours, find)
@@ -88,6 +161,9 @@ pub fn judge<'a>(
     neighbours: &Result<BTreeSet<Address>>,
     find: impl Fn(&Address, &InventoryEntry) -> Fate<'a>,
 ) -> BTreeMap<Address, Fate<'a>> {
+    if leftovers(head, inventory).is_empty() {
+        return BTreeMap::new();
+    }
     let mut staying = in_git(head);
     staying.extend(applied);
     let pause = pause(head, inventory);
@@ -102,6 +178,9 @@ pub fn judge<'a>(
     let fate = |address: &Address, entry: &InventoryEntry| {
         let (key, owner) = (&address.1, &entry.application);
         let live = match find(address, entry) {
+            Fate::Delete(live) if head.elsewhere.objects.contains(address) => {
+                return Fate::Release(live);
+            }
             Fate::Delete(live) => live,
             other => return other,
         };
@@ -115,7 +194,8 @@ pub fn judge<'a>(
                 Some(held) => {
                     Some(format!("it may have moved to `{held}`, which is not applied yet"))
                 }
-                None => missing_opt_in(key, head.config.prune),
+                None => missing_opt_in(key, head.config.prune)
+                    .or_else(|| Some(format!("it is marked to be kept, by {}", live.keep_mark()?))),
             },
         };
         reason.map_or(Fate::Delete(live), Fate::Keep)
@@ -131,6 +211,7 @@ pub fn judge<'a>(
             .filter(|(_, fate)| matches!(fate, Fate::Keep(_)))
             .map(|(address, _)| address.clone()),
     );
+    staying.extend(head.elsewhere.objects.iter().cloned());
     staying.extend(neighbours.iter().flatten().cloned());
     for ((cluster, key), fate) in &mut fates {
         let Fate::Delete(live) = fate else { continue };

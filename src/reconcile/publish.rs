@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::StatusReport;
 use super::history::{self, HistoryEntry};
 use super::message::commit_message;
-use super::news::{News, substance, without_remarks};
+use super::news::{self, News, Substance};
 use super::record::{CONTEXT_FILE, PLAN_FILE, Record, SNAPSHOT_FILE, STATUS_FILE};
 use super::status::FORMAT;
 use crate::fleet::{InstanceName, RevisionId};
@@ -65,7 +65,11 @@ impl Publisher {
     }
 
     /// Commits the record unless the branch says the same already.
-    pub(super) fn publish(&self, record: &Record) -> Result<()> {
+    pub(super) fn publish(
+        &self,
+        record: &Record,
+        may_write: impl Fn() -> Result<()>,
+    ) -> Result<()> {
         let mut tip = self.source.branch(&self.branch)?;
         let mut attempts = 1..ATTEMPTS;
         let decisions = record.journal.after(self.committed.load(Ordering::Relaxed));
@@ -76,13 +80,14 @@ impl Publisher {
             if news == News::None || news == News::Remarks && !self.has_room_for_remarks() {
                 return Ok(());
             }
-            let before = tip.as_ref().map(|tip| self.json(tip, PLAN_FILE)).unwrap_or_default();
-            let message = commit_message(&record.status, &record.plan, &decisions, &before);
+            may_write()?;
+            let before = || tip.as_ref().map(|tip| self.json(tip, PLAN_FILE)).unwrap_or_default();
+            let message = commit_message(&record.status, &record.plan, &decisions, &before());
             let parent = tip.map(|tip| tip.id);
             let error = match self.source.commit(
                 &self.branch,
                 parent.as_ref(),
-                &record.files()?,
+                record.files()?,
                 &message,
                 &self.key,
             ) {
@@ -115,10 +120,8 @@ impl Publisher {
         self.tip.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Null if it cannot be read.
     fn json(&self, commit: &Commit, path: &str) -> Value {
-        serde_json::from_slice(&self.source.file(&commit.id, path).unwrap_or_default())
-            .unwrap_or_default()
+        news::read(&self.source.file(&commit.id, path).unwrap_or_default())
     }
 
     fn remarks(&self) -> MutexGuard<'_, Vec<Instant>> {
@@ -133,7 +136,8 @@ impl Publisher {
 
     fn news(&self, tip: &Commit, record: &Record) -> Result<News> {
         let file = |path: &str| self.source.file(&tip.id, path).unwrap_or_default();
-        let [status, plan] = [STATUS_FILE, PLAN_FILE].map(|path| self.json(tip, path));
+        let known = Substance::of(&file(STATUS_FILE), &file(PLAN_FILE));
+        let status = self.json(tip, STATUS_FILE);
         let refuse = |by| Err(ForeignBranch { branch: self.branch.clone(), by }.into());
         if status["format"].as_u64() > Some(FORMAT.into()) {
             return refuse("a later version of Stowage");
@@ -146,12 +150,11 @@ impl Publisher {
             now.saturating_sub(tip.time) < SNAPSHOT_SECONDS
                 || file(SNAPSHOT_FILE) == record.snapshot().as_bytes()
         };
-        let (known, own) = (substance(status, plan), record.substance());
-        Ok(match known == own {
+        drop(status);
+        Ok(match record.substance().news_for(known) {
             _ if file(CONTEXT_FILE).is_empty() => News::Substance,
-            true if snapshot_is_fresh() => News::None,
-            false if without_remarks(known) == without_remarks(own) => News::Remarks,
-            _ => News::Substance,
+            News::None if !snapshot_is_fresh() => News::Substance,
+            news => news,
         })
     }
 }

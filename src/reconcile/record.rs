@@ -1,20 +1,21 @@
 //! What a pass leaves behind, and the files of the status branch that are made of it.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use super::context::Context;
 use super::draft::Draft;
-use super::news::{Journal, substance};
+use super::news::{Journal, Substance};
 use super::{PlanReport, StatusReport, markdown, status_branch};
+use crate::cluster::{Inventory, Observed};
 use crate::diagnostic::Redactor;
-use crate::fleet::{AppName, InstanceName, Moment, Object};
+use crate::fleet::{AppName, InstanceName, Moment, Shared};
 use crate::git::Source;
 use crate::render::Outline;
-use crate::repo::{METRICS_FILE, TextFile, snapshot_text, to_yaml};
+use crate::repo::{METRICS_FILE, TextFile, to_yaml};
 use crate::scale;
 
 pub(super) const STATUS_FILE: &str = "status.json";
@@ -25,14 +26,18 @@ pub const SNAPSHOT_FILE: &str = "snapshot/local.json";
 pub struct Record {
     pub status: StatusReport,
     pub plan: PlanReport,
-    pub is_moving: bool,
+    /// Whether the next pass should come soon, as for a move or a rollback.
+    pub has_more: bool,
     pub outlines: BTreeMap<AppName, Outline>,
     time: Moment,
+    substance: OnceLock<Substance>,
+    /// Without its inventory, which is made of the next only when it is needed.
     context: Context,
+    inventory: Arc<Inventory>,
     pub(super) journal: Journal,
-    objects: Vec<(AppName, Object)>,
+    objects: Vec<(AppName, Shared)>,
     redactor: Redactor,
-    observed: Vec<Object>,
+    observed: Observed,
     metrics: String,
 }
 
@@ -42,8 +47,9 @@ impl Record {
         plan: PlanReport,
         draft: Draft,
         context: Context,
+        inventory: Arc<Inventory>,
         journal: Journal,
-        is_moving: bool,
+        has_more: bool,
     ) -> Self {
         let planned = draft.decision.plan.applications.iter();
         let outlines =
@@ -53,10 +59,12 @@ impl Record {
         Self {
             status,
             plan,
-            is_moving,
+            has_more,
             outlines,
             time: Moment::now(),
+            substance: OnceLock::new(),
             context,
+            inventory,
             objects,
             redactor: draft.redactor,
             observed: draft.observed,
@@ -66,8 +74,16 @@ impl Record {
     }
 
     /// What must differ for a commit to be worth making.
-    pub fn substance(&self) -> [Value; 2] {
-        substance(json!(self.status), json!(self.plan))
+    pub fn substance(&self) -> Substance {
+        *self.substance.get_or_init(|| {
+            let files = [serde_json::to_vec(&self.status), serde_json::to_vec(&self.plan)];
+            let [status, plan] = files.map(Result::unwrap_or_default);
+            Substance::of(&status, &plan)
+        })
+    }
+
+    fn context(&self) -> Context {
+        self.context.with(&self.inventory)
     }
 
     pub fn recording(&self) -> Recording {
@@ -76,23 +92,25 @@ impl Record {
             time: self.time,
             snapshot: self.snapshot(),
             metrics: self.metrics.clone(),
-            context: self.context.clone(),
+            context: self.context(),
         }
     }
 
     pub(super) fn snapshot(&self) -> String {
-        snapshot_text(&self.observed)
+        self.observed.text()
     }
 
-    pub(super) fn files(&self) -> Result<BTreeMap<String, String>> {
-        let mut files = BTreeMap::from([
+    /// The manifests are written out one by one, as they are most of it.
+    pub(super) fn files(&self) -> Result<impl Iterator<Item = (String, String)>> {
+        let reports = [
             ("STATUS.md".to_owned(), markdown::status_page(&self.status, &self.plan)),
             (STATUS_FILE.to_owned(), serde_json::to_string_pretty(&self.status)? + "\n"),
             (PLAN_FILE.to_owned(), serde_json::to_string_pretty(&self.plan)? + "\n"),
             (METRICS_FILE.to_owned(), self.metrics.clone()),
-            (CONTEXT_FILE.to_owned(), serde_json::to_string_pretty(&self.context)? + "\n"),
+            (CONTEXT_FILE.to_owned(), serde_json::to_string_pretty(&self.context())? + "\n"),
             (SNAPSHOT_FILE.to_owned(), self.snapshot()),
-        ]);
+        ];
+        let mut manifests: BTreeMap<String, Vec<&Shared>> = BTreeMap::new();
         for (application, object) in &self.objects {
             let is_plain = |character: char| character.is_ascii_alphanumeric() || character == '-';
             let name: String = application
@@ -101,11 +119,14 @@ impl Record {
                 .map(|c| if is_plain(c) { c } else { '_' })
                 .take(200)
                 .collect();
-            let file = files.entry(format!("manifests/{name}.yaml")).or_default();
-            file.push_str("---\n");
-            file.push_str(&to_yaml(&self.redactor.object(&object.0)));
+            manifests.entry(format!("manifests/{name}.yaml")).or_default().push(object);
         }
-        Ok(files)
+        let document =
+            |object: &Shared| format!("---\n{}", to_yaml(&self.redactor.object(&object.0)));
+        let manifests = manifests
+            .into_iter()
+            .map(move |(path, objects)| (path, objects.into_iter().map(document).collect()));
+        Ok(reports.into_iter().chain(manifests))
     }
 }
 

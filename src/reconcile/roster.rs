@@ -42,6 +42,9 @@ pub struct Version<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
     Refused(Refusal),
+    /// Its rollout failed.
+    RolledBack,
+    Suspended,
     /// By a policy.
     Denied,
     /// The cluster could not say yes or no.
@@ -157,6 +160,14 @@ impl<'a> Roster<'a> {
         // Going back for a passing fault would undo a rollout that is half done.
         entry.current = entry.fallbacks.pop().filter(|_| hold != Hold::Failed);
         entry.current.is_some()
+    }
+
+    /// Freezes the application, also one that has left Git.
+    pub fn suspend(&mut self, name: &AppName) {
+        let problems = self.entries.remove(name).map(|entry| entry.problems).unwrap_or_default();
+        let entry =
+            Entry { current: None, fallbacks: Vec::new(), hold: Some(Hold::Suspended), problems };
+        self.entries.insert(name.clone(), entry);
     }
 
     /// Marks the application as held, and leaves it at its version.

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::draft::Draft;
 use super::live::Live;
 use super::memory::{Memory, Remembered};
-use crate::cluster::{Cluster, health};
+use crate::cluster::Cluster;
 use crate::fleet::{Address, AppName, Fleet, Moment, RevisionId};
 use crate::metric::{Engine, Reading};
 use crate::plan::{self, Advice, Demand, Demands, Dial, Mode, Past, PlanInput};
@@ -28,7 +28,7 @@ pub struct Scaling {
     memory: Memory,
     applications: RefCell<BTreeMap<AppName, Paced>>,
     /// As of the last pass, to weigh readings by until the next.
-    fleet: Fleet,
+    fleet: Arc<Fleet>,
 }
 
 #[derive(Default)]
@@ -63,7 +63,7 @@ impl Scaling {
             patience: Duration::from_secs(1),
             memory,
             applications: RefCell::new(applications.collect()),
-            fleet: Fleet::new(),
+            fleet: Arc::default(),
         }
     }
 
@@ -78,19 +78,13 @@ impl Scaling {
         let mut applications = self.applications.borrow_mut();
         let paced = applications.entry(application.name.clone()).or_default();
         paced.dials = plan::dials(input, application);
-        let object = |dial: &Dial| live.object(&dial.address.1);
+        let object = |dial: &Dial| live.sighting(&dial.address.1);
         let rolling =
-            paced.dials.iter().filter(|dial| object(dial).is_some_and(health::is_rolling_out));
+            paced.dials.iter().filter(|dial| object(dial).is_some_and(|it| it.is_rolling_out));
         paced.rolling = rolling.map(|dial| dial.address.clone()).collect();
         // Pods that are not ready carry no load.
         let serving = |dial: &Dial| match dial.dimension {
-            Dimension::Replicas => Some(
-                object(dial)?
-                    .at(&["status", "readyReplicas"])
-                    .as_f64()
-                    .unwrap_or(0.0)
-                    .min(dial.live?),
-            ),
+            Dimension::Replicas => Some((object(dial)?.ready_pods() as f64).min(dial.live?)),
             _ => dial.live,
         };
         if paced.dials.iter().all(|dial| serving(dial) == dial.live) {
@@ -129,7 +123,7 @@ impl Scaling {
                 .for_each(|it| it.revision = version.revision.id.clone());
         }
         let sites = Site::all(active.iter().map(|version| version.application), &draft.fleet);
-        self.fleet = if sites.is_empty() { Fleet::new() } else { draft.fleet.clone() };
+        self.fleet = Arc::clone(&draft.fleet);
         let started = self
             .hub
             .follow(sites, roster.head.config.scaling.sample_interval, &mut self.memory.unclaimed)

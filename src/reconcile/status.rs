@@ -10,10 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::draft::Draft;
 use super::roster::Hold;
-use crate::cluster::Inventory;
-use crate::cluster::health::{self, Health};
+use super::step::Finding;
+use crate::cluster::health::Health;
+use crate::cluster::{Inventory, Sighting};
 use crate::diagnostic::{Diagnostic, count, has_errors, printable};
-use crate::fleet::{AppName, InstanceName, Object, ObjectKey, Price, RevisionId};
+use crate::fleet::{AppName, InstanceName, ObjectKey, Price, RevisionId};
 use crate::metric::{Anomaly, SloState, SloStatus};
 use crate::plan::{Change, Refusal};
 
@@ -36,6 +37,11 @@ pub struct StatusReport {
     pub applications: Vec<ApplicationStatus>,
     /// Objects that have left Git and are still in the cluster.
     pub retained: Vec<Retained>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_confirmation: bool,
+    /// Why this is not on the status branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_committed: Option<String>,
     pub problems: Vec<Diagnostic>,
 }
 
@@ -54,6 +60,9 @@ pub struct ApplicationStatus {
     /// The last commit at which it was applied whole.
     pub revision: Option<RevisionId>,
     pub unhealthy: Vec<Unhealthy>,
+    /// The objects that differ from Git, and are left so.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drifted: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slos: Vec<SloStatus>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -65,8 +74,11 @@ pub struct ApplicationStatus {
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Applied,
-    /// A component waits for those that it depends on.
+    /// It, or a component, waits for those that it depends on.
     Waiting,
+    Suspended,
+    #[serde(rename = "rolled-back")]
+    RolledBack,
     Invalid,
     Unplaced,
     Failed,
@@ -107,17 +119,23 @@ pub fn report(
     inventory: &Inventory,
     mut progress: Progress,
 ) -> StatusReport {
-    let mut objects: BTreeMap<&AppName, Vec<(&ObjectKey, Option<&Object>)>> = BTreeMap::new();
+    let mut objects: BTreeMap<&AppName, Vec<(&ObjectKey, Option<&Sighting>)>> = BTreeMap::new();
+    let mut drifted: BTreeMap<&AppName, Vec<String>> = BTreeMap::new();
     for step in &draft.steps {
-        objects.entry(&step.application).or_default().push((&step.address.1, step.live.as_ref()));
+        objects.entry(&step.application).or_default().push((&step.address.1, step.seen.as_ref()));
+        if step.finding == Finding::Drifted {
+            drifted.entry(&step.application).or_default().push(step.address.1.to_string());
+        }
     }
     // A frozen application has no steps, and is as healthy as what it last applied.
     let planned: BTreeSet<&AppName> =
         draft.decision.plan.accepted().map(|(name, _)| name).collect();
-    for ((_, key), entry) in
-        inventory.objects.iter().filter(|(_, entry)| !planned.contains(&entry.application))
-    {
-        objects.entry(&entry.application).or_default().push((key, draft.live.object(key)));
+    for ((_, key), entry) in inventory.objects.iter().filter(|((_, key), entry)| {
+        // A Job that has deleted itself is not missed.
+        !planned.contains(&entry.application)
+            && (entry.run.is_none() || draft.live.sighting(key).is_some())
+    }) {
+        objects.entry(&entry.application).or_default().push((key, draft.live.sighting(key)));
     }
     let is_blocked =
         |key: &ObjectKey| draft.fleet.values().any(|snapshot| snapshot.blocked.contains(key));
@@ -140,6 +158,8 @@ pub fn report(
             Some(Hold::Refused(Refusal::Invalid) | Hold::Denied) => State::Invalid,
             Some(Hold::Refused(Refusal::Unplaced { .. })) => State::Unplaced,
             Some(Hold::Failed) => State::Failed,
+            Some(Hold::RolledBack) => State::RolledBack,
+            Some(Hold::Suspended) => State::Suspended,
             None if !failures.is_empty() => State::Failed,
             None if progress.incomplete.contains(name) => State::Waiting,
             None => State::Applied,
@@ -158,6 +178,7 @@ pub fn report(
             healthy: unhealthy.is_empty() && revision.is_some() && state != State::Waiting,
             revision,
             unhealthy,
+            drifted: drifted.remove(name).unwrap_or_default(),
             slos: reading.slos.clone(),
             anomalies: reading.anomalies.clone(),
             problems: entry
@@ -183,6 +204,8 @@ pub fn report(
         observed_hourly_cost: draft.current_cost(),
         applications: applications.collect(),
         retained: progress.retained,
+        awaits_confirmation: inventory.awaits_confirmation(),
+        not_committed: None,
         problems: draft.problems.clone(),
     }
 }
@@ -207,7 +230,7 @@ impl StatusReport {
     /// Whether nothing is held and no write failed. Health is a question of its own.
     pub fn is_success(&self) -> bool {
         let is_on_course = |application: &ApplicationStatus| {
-            matches!(application.state, State::Applied | State::Waiting)
+            matches!(application.state, State::Applied | State::Waiting | State::Suspended)
         };
         self.applications.iter().all(is_on_course)
             && !has_errors(&self.problems)
@@ -248,9 +271,9 @@ impl StatusReport {
 }
 
 impl Unhealthy {
-    fn of(key: &ObjectKey, live: Option<&Object>, is_blocked: bool) -> Option<Self> {
+    fn of(key: &ObjectKey, live: Option<&Sighting>, is_blocked: bool) -> Option<Self> {
         let (reason, failed) =
-            match live.map_or(Health::Waiting("it does not exist yet"), health::of) {
+            match live.map_or(Health::Waiting("it has not been found"), |it| it.health) {
                 Health::Healthy => return None,
                 Health::Waiting(_) if is_blocked => {
                     ("it is blocked: no node has room for a new pod", false)
@@ -273,6 +296,8 @@ impl fmt::Display for State {
         f.pad(match self {
             Self::Applied => "applied",
             Self::Waiting => "waiting",
+            Self::Suspended => "suspended",
+            Self::RolledBack => "rolled back",
             Self::Invalid => "invalid",
             Self::Unplaced => "unplaced",
             Self::Failed => "failed",

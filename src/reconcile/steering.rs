@@ -20,6 +20,13 @@ use crate::steer::{Endpoint, PROBE_ANSWER, Server, SharedLedger, Target};
 const REGISTRATION_PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(100);
 
+/// It serves for as long as the process lives, and pins only while there is a `Steering`.
+#[derive(Clone)]
+pub struct Webhook {
+    server: Arc<Server>,
+    ledger: SharedLedger,
+}
+
 pub struct Steering {
     server: Arc<Server>,
     ledger: SharedLedger,
@@ -28,19 +35,32 @@ pub struct Steering {
     _tasks: JoinSet<()>,
 }
 
-impl Steering {
-    pub async fn start(cluster: &Cluster, endpoint: Endpoint) -> Result<Self> {
-        let (ledger, misplaced) = (SharedLedger::default(), Arc::default());
+impl Webhook {
+    pub async fn serve(endpoint: Endpoint) -> Result<Self> {
+        let ledger = SharedLedger::default();
         let (server, serving) = Server::bind(endpoint, ledger.clone()).await?;
-        let mut tasks = JoinSet::new();
-        tasks.spawn(serving);
+        tokio::spawn(serving);
+        Ok(Self { server, ledger })
+    }
+}
+
+impl Drop for Steering {
+    fn drop(&mut self) {
+        *self.ledger.lock() = Default::default();
+    }
+}
+
+impl Steering {
+    pub fn start(cluster: &Cluster, Webhook { server, ledger }: Webhook) -> Self {
+        let (mut tasks, misplaced) = (JoinSet::new(), Arc::default());
         tasks.spawn(track_pods(cluster.clone(), ledger.clone()));
         tasks.spawn(free_stuck_pods(cluster.clone(), ledger.clone(), Arc::clone(&misplaced)));
-        Ok(Self { server, ledger, misplaced, _tasks: tasks })
+        Self { server, ledger, misplaced, _tasks: tasks }
     }
 
     /// Registers the webhook if need be, and tries it. The error says why pods would not be pinned.
     pub async fn verify(&self, cluster: &Cluster) -> Result<(), String> {
+        let cluster = &cluster.own();
         let is_new = self
             .register(cluster)
             .await

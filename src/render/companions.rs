@@ -19,16 +19,16 @@ pub struct Companions<'a> {
 
 impl<'a> Companions<'a> {
     pub fn new(
-        applications: &'a [Node],
+        applications: &[&'a Node],
         models: &'a [ModelFile],
-        metric_models: &'a [Node],
+        metric_models: &[&'a Node],
     ) -> Self {
         let models = models.iter().map(|file| Candidate {
             item: file,
             name: None,
             position: Position::start_of(&file.path),
         });
-        let metric_models = metric_models.iter().map(|document| Candidate {
+        let metric_models = metric_models.iter().copied().map(|document| Candidate {
             item: document,
             name: document.text_at(&["metadata", "name"]),
             position: document.position.clone(),
@@ -104,13 +104,13 @@ impl<'a> Companions<'a> {
 /// Reports what can be said of them without their Application.
 pub fn check_alone(
     models: &[ModelFile],
-    metric_models: &[Node],
+    metric_models: &[&Node],
     problems: &mut Vec<Diagnostic>,
 ) -> Vec<(AppName, SloStatus)> {
     parse_model(models.iter().collect(), &[], problems);
     let mut slos = Vec::new();
     for document in metric_models {
-        let model = metric::read(&[document], None, Variables::Unknown, problems);
+        let model = metric::read(&[*document], None, Variables::Unknown, problems);
         let reading = (!has_errors(problems)).then(|| {
             Engine::instant(Arc::new(model), &MetricValues::new(), [], BTreeMap::new()).reading()
         });
@@ -163,7 +163,7 @@ impl<'a, T> Pool<'a, T> {
         noun: &'static str,
         annotation: &'static str,
         candidates: Vec<Candidate<'a, T>>,
-        applications: &'a [Node],
+        applications: &[&'a Node],
     ) -> Self {
         let mut by_reference: BTreeMap<String, Vec<usize>> = BTreeMap::new();
         for (index, candidate) in candidates.iter().enumerate() {

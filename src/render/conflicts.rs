@@ -7,18 +7,19 @@ use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::AppName;
 
 pub fn report(applications: &mut BTreeMap<AppName, Application>) {
-    let mut first_seen: BTreeMap<_, (&AppName, &Position)> = BTreeMap::new();
+    let mut first_seen: foldhash::HashMap<_, (&AppName, &Position)> = Default::default();
     let mut found = Vec::new();
     for (name, application) in &*applications {
-        for (address, manifest) in
-            application.addressed().filter(|((_, key), _)| !key.name.is_empty())
-        {
-            let here = &manifest.position;
+        let components = application.components.iter();
+        let manifests = components
+            .flat_map(|it| it.manifests.iter().map(move |manifest| (&it.cluster, manifest)));
+        for (cluster, manifest) in manifests.filter(|(_, it)| !it.object.name().is_empty()) {
+            let (address, here) = ((cluster, manifest.object.identity()), &manifest.position);
             let Some(&(other, there)) = first_seen.get(&address) else {
                 first_seen.insert(address, (name, here));
                 continue;
             };
-            let (_, key) = address;
+            let key = manifest.object.key();
             let message = match other == name {
                 true => format!("`{name}` renders {key} twice"),
                 false => format!("`{other}` and `{name}` both render {key}"),

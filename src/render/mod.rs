@@ -6,28 +6,35 @@ mod binding;
 mod companions;
 mod conflicts;
 mod field;
+mod memo;
+mod order;
 mod outline;
+mod part;
 mod scopes;
+mod shard;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use binding::{Binding, Sizing, Target, Unit};
 pub use field::Dimension;
+pub use memo::Memo;
 pub use outline::{Outline, OutlinedComponent};
 pub use scopes::Scopes;
+pub use shard::{Elsewhere, Shard};
 
 use self::companions::Companions;
+use self::part::Part;
 use crate::ampl::{Declared, MetricValues, unused_values};
 use crate::diagnostic::{Diagnostic, Position, has_errors};
+use crate::fleet::manner::DEPENDS_ON;
 use crate::fleet::{
-    Address, Admission, AppName, ClusterName, ComponentName, Object, RevisionId, Workload,
-    pod_template_path,
+    Address, AppName, ClusterName, ComponentName, Object, RevisionId, pod_template_path,
 };
 use crate::metric::{MetricModel, SloStatus};
 pub use crate::oam::Component;
-use crate::oam::{self, Header};
-use crate::repo::{self, Config, Folder, Manifest, Repository, SnapshotFile, TextFile};
+use crate::oam::Header;
+use crate::repo::{Config, Folder, Manifest, Repository, SnapshotFile, TextFile};
 
 /// Everything that one commit, or one working tree, asks for.
 #[derive(Debug)]
@@ -41,6 +48,7 @@ pub struct Revision {
     /// Those of a metric model that is read by itself, each with the name of its file.
     pub lone_slos: Vec<(AppName, SloStatus)>,
     pub recorded_metrics: Option<SnapshotFile>,
+    pub elsewhere: Elsewhere,
     /// What belongs to no application. An error here holds them all.
     pub problems: Vec<Diagnostic>,
 }
@@ -54,6 +62,8 @@ pub struct Application {
     /// Every file that went into it, to find it again when one of them cannot be read.
     pub files: BTreeSet<Arc<str>>,
     pub components: Vec<Component>,
+    /// The applications that must be healthy before this one changes.
+    pub depends_on: BTreeSet<AppName>,
     pub sizing: Option<Sizing>,
     pub metrics: Option<Arc<MetricModel>>,
     pub problems: Vec<Diagnostic>,
@@ -72,7 +82,9 @@ pub enum Origin {
 impl Revision {
     /// Whether every object that the repository means is known, which pruning relies on.
     pub fn is_complete(&self) -> bool {
-        !has_errors(&self.problems) && self.applications.values().all(Application::is_valid)
+        !has_errors(&self.problems)
+            && !self.elsewhere.has_errors
+            && self.applications.values().all(Application::is_valid)
     }
 
     /// What concerns no single application, when planning with these metric values.
@@ -107,7 +119,7 @@ impl Revision {
                 name: component,
                 cluster,
                 depends_on: Vec::new(),
-                manifests: vec![Manifest { object, position }],
+                manifests: vec![Manifest { object: object.into(), position }],
             };
             self.applications.insert(
                 AppName::new(&name),
@@ -119,7 +131,15 @@ impl Revision {
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.applications.values().flat_map(Application::manifests).map(|manifest| &manifest.object)
+        self.applications
+            .values()
+            .flat_map(Application::manifests)
+            .map(|manifest| &*manifest.object)
+    }
+
+    /// Whether it has any object, in this shard or another.
+    pub fn has_objects(&self) -> bool {
+        self.objects().next().is_some() || !self.elsewhere.objects.is_empty()
     }
 }
 
@@ -135,8 +155,12 @@ impl Application {
             .map(|manifest| &manifest.position)
             .chain(problems.iter().filter_map(|p| p.position.as_ref()));
         let files = positions.map(|position| Arc::clone(&position.file)).collect();
+        let manifests = components.iter().flat_map(|component| &component.manifests);
+        let depends_on =
+            manifests.flat_map(|it| it.object.listed(DEPENDS_ON)).map(AppName::new).collect();
         Self {
             name: AppName::new(name),
+            depends_on,
             origin,
             namespace: String::new(),
             files,
@@ -172,76 +196,58 @@ impl Application {
             component.manifests.iter().map(|manifest| (component.address_of(manifest), manifest))
         })
     }
-
-    fn finish(&mut self, namespace: &str, scopes: &Scopes) {
-        namespace.clone_into(&mut self.namespace);
-        for manifest in self.components.iter_mut().flat_map(|component| &mut component.manifests) {
-            scopes.set_namespace(&mut manifest.object, namespace);
-            repo::tidy(manifest, &mut self.problems);
-        }
-        // Whatever is unreadable here has mostly been reported already, and with a better place.
-        if self.is_valid() {
-            let unreadable = |manifest: &Manifest| {
-                let why = Workload::from_object(&manifest.object, &Admission::default()).err()?;
-                let problem = Diagnostic::error(format!("{}: {why}", manifest.object.key()));
-                Some(problem.at(&manifest.position).hint("correct the pod template"))
-            };
-            self.problems.extend(self.manifests().filter_map(unreadable).collect::<Vec<_>>());
-        }
-    }
 }
 
-pub fn render(id: Option<RevisionId>, repository: Repository, known: &Scopes) -> Revision {
-    let Repository {
-        applications: mut documents,
-        folders,
-        metric_models,
-        models,
-        unreadable,
-        mut problems,
-        ..
-    } = repository;
-    let mut markers = Vec::new();
-    let mut declared: Vec<(Header, Application)> = (documents.iter_mut())
-        .map(|document| {
-            let mut problems = Vec::new();
-            markers.push(field::take_markers(document, &mut problems));
-            let (header, components) = oam::render(document, &mut problems);
-            let mut application =
-                Application::new(&header.name, Origin::Application, components, problems);
-            application.files.insert(Arc::clone(&document.position.file));
-            (header, application)
-        })
-        .collect();
-    let mut plain: Vec<Application> =
-        folders.into_iter().map(|(path, folder)| folder_application(&path, folder)).collect();
+pub fn render(id: Option<RevisionId>, mut repository: Repository, known: &Scopes) -> Revision {
+    let part = Part::of(&mut repository, known, true);
+    assemble(id, repository, [&part])
+}
 
-    let everything = declared.iter().map(|(_, application)| application).chain(&plain);
-    let scopes = known.with_definitions(
-        everything.flat_map(Application::manifests).map(|manifest| &manifest.object),
-    );
-    plain.iter_mut().for_each(|application| application.finish("default", &scopes));
-    declared
-        .iter_mut()
-        .for_each(|(header, application)| application.finish(&header.namespace, &scopes));
+/// `repository` has what is in none of the parts.
+fn assemble<'a>(
+    id: Option<RevisionId>,
+    repository: Repository,
+    parts: impl IntoIterator<Item = &'a Part>,
+) -> Revision {
+    let Repository { models, mut problems, .. } = repository;
+    let (mut written, mut metric_models) = (Vec::new(), Vec::new());
+    let mut folders: BTreeMap<&str, Folder> = BTreeMap::new();
+    let mut unreadable: BTreeMap<&str, Vec<Diagnostic>> = BTreeMap::new();
+    for part in parts {
+        written.extend(&part.applications);
+        metric_models.extend(&part.metric_models);
+        for (path, Folder { manifests, problems }) in &part.folders {
+            let folder = folders.entry(path).or_default();
+            folder.manifests.extend_from_slice(manifests);
+            folder.problems.extend_from_slice(problems);
+        }
+        for (path, problems) in &part.unreadable {
+            unreadable.entry(path).or_default().extend_from_slice(problems);
+        }
+    }
+    let mut declared: Vec<_> =
+        written.iter().map(|it| (&it.header, it.application.clone())).collect();
     let mut lone_slos = Vec::new();
     if repository.is_single_file {
         lone_slos = companions::check_alone(&models, &metric_models, &mut problems);
     } else {
+        let documents: Vec<_> = written.iter().map(|it| &it.document).collect();
         let mut companions = Companions::new(&documents, &models, &metric_models);
-        for (((_, application), document), markers) in
-            declared.iter_mut().zip(&documents).zip(&markers)
-        {
-            companions.attach(document, markers, application);
+        for ((_, application), it) in declared.iter_mut().zip(&written) {
+            companions.attach(&it.document, &it.markers, application);
         }
         problems.extend(companions.unclaimed());
     }
 
+    let plain = folders.into_iter().map(|(path, folder)| folder_application(path, folder));
     let stand_ins = unreadable.into_iter().map(|(path, problems)| {
-        Application::new(&path, Origin::UnreadableFile, Vec::new(), problems)
+        Application::new(path, Origin::UnreadableFile, Vec::new(), problems)
     });
-    let mut applications = name_uniquely(declared, plain.into_iter().chain(stand_ins));
+    let mut applications = name_uniquely(declared, plain.chain(stand_ins));
     conflicts::report(&mut applications);
+    if !repository.is_single_file {
+        order::check(&mut applications);
+    }
     for application in applications.values_mut() {
         application.problems.sort();
         application.problems.dedup();
@@ -255,6 +261,7 @@ pub fn render(id: Option<RevisionId>, repository: Repository, known: &Scopes) ->
         snapshots: repository.snapshots,
         lone_slos,
         recorded_metrics: repository.recorded_metrics,
+        elsewhere: Elsewhere::default(),
     }
 }
 
@@ -289,7 +296,7 @@ fn folder_application(path: &str, folder: Folder) -> Application {
 /// Applications of one name in different namespaces become `namespace/name`, and a folder whose
 /// name is taken gets a `/` at its end.
 fn name_uniquely(
-    declared: Vec<(Header, Application)>,
+    declared: Vec<(&Header, Application)>,
     others: impl Iterator<Item = Application>,
 ) -> BTreeMap<AppName, Application> {
     let mut namespaces: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
@@ -315,7 +322,7 @@ fn name_uniquely(
                 first.files.extend(application.files);
             }
             _ => {
-                positions.insert(application.name.clone(), header.position);
+                positions.insert(application.name.clone(), header.position.clone());
                 named.insert(application.name.clone(), application);
             }
         }

@@ -50,7 +50,7 @@ impl Outline {
 }
 
 fn objects(component: &Component) -> impl Iterator<Item = &Object> {
-    component.manifests.iter().map(|manifest| &manifest.object)
+    component.manifests.iter().map(|manifest| &*manifest.object)
 }
 
 fn templates(component: &Component) -> impl Iterator<Item = &Value> {

@@ -28,6 +28,8 @@ const BUILT_IN: [(&str, &str); 13] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scopes {
     cluster_wide: BTreeSet<GroupKind>,
+    /// For what states none.
+    pub namespace: String,
 }
 
 impl Scopes {
@@ -35,20 +37,27 @@ impl Scopes {
         let kinds = |(group, kinds): (&'static str, &'static str)| {
             kinds.split_whitespace().map(move |kind| GroupKind::new(group, kind))
         };
-        Self { cluster_wide: BUILT_IN.into_iter().flat_map(kinds).collect() }
+        Self {
+            cluster_wide: BUILT_IN.into_iter().flat_map(kinds).collect(),
+            namespace: "default".to_owned(),
+        }
     }
 
     #[must_use]
     pub fn with(&self, cluster_wide: impl IntoIterator<Item = GroupKind>) -> Self {
-        Self { cluster_wide: self.cluster_wide.iter().cloned().chain(cluster_wide).collect() }
+        Self {
+            cluster_wide: self.cluster_wide.iter().cloned().chain(cluster_wide).collect(),
+            namespace: self.namespace.clone(),
+        }
     }
 
-    pub(super) fn with_definitions<'a>(&self, objects: impl Iterator<Item = &'a Object>) -> Self {
-        self.with(
-            objects
-                .filter(|object| object.at(&["spec", "scope"]) == "Cluster")
-                .filter_map(Object::defined_kind),
-        )
+    #[must_use]
+    pub fn within(self, namespace: Option<&str>) -> Self {
+        Self { namespace: namespace.map_or(self.namespace, str::to_owned), ..self }
+    }
+
+    pub(super) fn is_cluster_wide(&self, kind: &GroupKind) -> bool {
+        self.cluster_wide.contains(kind)
     }
 
     pub(super) fn set_namespace(&self, object: &mut Object, default: &str) {

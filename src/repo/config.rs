@@ -1,12 +1,13 @@
 //! `stowage.toml`: the settings that belong with the repository.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use super::TextFile;
 use crate::diagnostic::{Diagnostic, LineIndex};
-use crate::fleet::{Node, Price, PriceTable, Snapshot, Watts};
+use crate::fleet::{Node, Object, ObjectKey, Price, PriceTable, Snapshot, Watts, manner};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -14,7 +15,43 @@ pub struct Config {
     pub prices: PriceTable,
     pub placement: PlacementSettings,
     pub scaling: ScalingSettings,
+    pub apply: ApplySettings,
     pub prune: PruneOptIns,
+}
+
+/// Each has an annotation of the same name, which goes before it.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ApplySettings {
+    correct_drift: bool,
+    restart_on_config_change: bool,
+    roll_back: bool,
+}
+
+impl Default for ApplySettings {
+    fn default() -> Self {
+        Self { correct_drift: true, restart_on_config_change: false, roll_back: false }
+    }
+}
+
+impl ApplySettings {
+    pub fn corrects_drift(self, object: &Object) -> bool {
+        object.switch(manner::CORRECT_DRIFT).unwrap_or(self.correct_drift)
+    }
+
+    /// The ConfigMaps and Secrets whose change restarts the object's pods.
+    pub fn restarting_configuration(self, object: &Object) -> BTreeSet<ObjectKey> {
+        let restarts = object
+            .switch(manner::RESTART_ON_CONFIG_CHANGE)
+            .unwrap_or(self.restart_on_config_change);
+        let rolls =
+            || matches!(object.kind().pair(), ("apps", "Deployment" | "StatefulSet" | "DaemonSet"));
+        if restarts && rolls() { object.configuration() } else { BTreeSet::new() }
+    }
+
+    pub fn rolls_back(self, object: &Object) -> bool {
+        object.switch(manner::ROLL_BACK).unwrap_or(self.roll_back)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -197,7 +234,7 @@ impl Config {
             let offset = error.span().map_or(0, |span| span.start);
             Diagnostic::error(error.message().trim())
                 .at(&LineIndex::new(&file.path, &file.text).position(offset))
-                .hint("the sections are [prices], [placement], [scaling] and [prune]; quote a key that holds a dot")
+                .hint("the sections are [prices], [placement], [scaling], [apply] and [prune]; quote a key that holds a dot")
         })
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::path::{file_name, folder_of, folders_above, resolve};
 use super::{Content, Node, TextFile, Tree, parse_yaml};
 use crate::diagnostic::{Diagnostic, Position};
+use crate::fleet::manner::FLUX_PREFIX;
 
 /// Kustomize and chart folders, and the files elsewhere that they refer to.
 #[derive(Default)]
@@ -87,11 +88,15 @@ pub fn unsupported_document(document: &Node) -> Option<Diagnostic> {
             "remove it, or list the file in .stowageignore",
         );
     }
-    // These tell Flux not to prune or not to overwrite. Ignoring them would do just that.
+    // One that is not known may tell Flux not to prune or not to overwrite.
     let marks = ["annotations", "labels"].map(|map| document.find(&["metadata", map]));
     let (key, mark) = marks.into_iter().flatten().flat_map(Node::fields).find(|(key, _)| {
-        key.strip_prefix("kustomize.toolkit.fluxcd.io/")
-            .is_some_and(|name| !matches!(name, "name" | "namespace"))
+        key.strip_prefix(FLUX_PREFIX).is_some_and(|name| {
+            !matches!(
+                name,
+                "force" | "name" | "namespace" | "prune" | "reconcile" | "ssa" | "substitute"
+            )
+        })
     })?;
     unsupported(
         format!("Flux's `{key}`"),

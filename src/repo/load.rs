@@ -1,5 +1,6 @@
 //! Decides what each file and each document in it is.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::foreign::{ToolFolders, ciphertext};
@@ -12,6 +13,27 @@ use super::{
 };
 use crate::diagnostic::{Diagnostic, closest};
 use crate::fleet::ClusterName;
+
+/// Takes out the files that can each be read by themselves, with `load_documents`. Each comes with
+/// whether a model lies beside it.
+pub fn take_documents(tree: &mut Tree) -> Vec<(Arc<str>, Vec<u8>, bool)> {
+    let tool_folders = ToolFolders::find(tree);
+    let models = tree.files.keys().filter(|path| matches!(Role::of(path), Role::Model));
+    let with_models: BTreeSet<String> = models.map(|path| folder_of(path).to_owned()).collect();
+    let is_documents = |path: &Arc<str>, _: &mut Vec<u8>| {
+        matches!(Role::of(path), Role::Documents) && !tool_folders.claim(path)
+    };
+    let documents = tree.files.extract_if(.., is_documents);
+    documents
+        .map(|(path, bytes)| (Arc::clone(&path), bytes, with_models.contains(folder_of(&path))))
+        .collect()
+}
+
+pub fn load_documents(path: &Arc<str>, bytes: &[u8]) -> Repository {
+    let mut repository = Repository::default();
+    repository.add_file(Role::Documents, Arc::clone(path), bytes.to_vec());
+    repository
+}
 
 pub fn load(tree: Tree) -> Repository {
     let tool_folders = ToolFolders::find(&tree);

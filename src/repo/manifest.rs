@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Decoder, Node, foreign, kinds};
 use crate::diagnostic::{Diagnostic, Position, Severity};
-use crate::fleet::Object;
+use crate::fleet::{Object, Shared};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
-    pub object: Object,
+    pub object: Shared,
     pub position: Position,
 }
 
@@ -35,7 +35,7 @@ impl Manifest {
             return None;
         }
         check_fields(api_version, kind, node, problems);
-        Some(Self { object: Object(node.to_json()), position: node.position.clone() })
+        Some(Self { object: Object(node.to_json()).into(), position: node.position.clone() })
     }
 }
 

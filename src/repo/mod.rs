@@ -20,9 +20,9 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use config::{Config, PlacementSettings, PruneOptIns, ScalingSettings};
+pub use config::{ApplySettings, Config, PlacementSettings, PruneOptIns, ScalingSettings};
 pub use decode::{Decoder, Located};
-pub use load::load;
+pub use load::{load, load_documents, take_documents};
 pub use manifest::{Entries, Manifest};
 pub use marker::MarkerText;
 pub use node::{Content, Node};
@@ -54,7 +54,7 @@ pub struct Repository {
     pub is_single_file: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Folder {
     pub manifests: Vec<Manifest>,
     pub problems: Vec<Diagnostic>,

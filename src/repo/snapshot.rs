@@ -1,7 +1,9 @@
 //! `snapshot/<cluster>.json`, which stands in for a cluster when planning without one.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Deserialize;
 
 use super::TextFile;
@@ -56,11 +58,10 @@ impl SnapshotFile {
 }
 
 /// One object per line, which keeps both the file and its diffs small.
-pub fn snapshot_text(objects: &[Object]) -> String {
-    let items: Vec<String> = objects.iter().map(|object| object.0.to_string()).collect();
+pub fn snapshot_text(mut objects: impl Iterator<Item = impl Display>) -> String {
     format!(
         "{{\"apiVersion\": \"v1\", \"kind\": \"List\", \"items\": [\n{}\n]}}\n",
-        items.join(",\n")
+        objects.join(",\n")
     )
 }
 

@@ -6,8 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use super::Manifest;
-use crate::diagnostic::Diagnostic;
-use crate::fleet::{MEMORY, Object, Quantity, is_dns_label, json, pod_template_path};
+use crate::diagnostic::{Diagnostic, closest};
+use crate::fleet::{MEMORY, Object, Quantity, is_dns_label, json, manner, pod_template_path};
 
 /// What the server writes. An exported object carries these, and applying them would fail.
 const SERVER_METADATA: [&str; 6] =
@@ -19,6 +19,7 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 pub fn tidy(manifest: &mut Manifest, problems: &mut Vec<Diagnostic>) {
     let object = &mut manifest.object;
     let mut found = Vec::from_iter(check_name(object));
+    found.extend(check_manners(object));
     drop_what_the_cluster_writes(object);
     if object.kind().is_secret() {
         encode_secret(object, &mut found);
@@ -38,6 +39,47 @@ pub fn tidy(manifest: &mut Manifest, problems: &mut Vec<Diagnostic>) {
     problems.extend(found.into_iter().map(|problem| problem.at(&manifest.position)));
 }
 
+/// A slip in one of these would quietly leave a safeguard off.
+fn check_manners(object: &Object) -> Vec<Diagnostic> {
+    let known = || manner::SWITCHES.into_iter().chain([manner::DEPENDS_ON, manner::IGNORE]);
+    let annotations = object.at(&["metadata", "annotations"]).as_object().into_iter().flatten();
+    let problem = |(key, _): (&String, _)| match key.as_str() {
+        key if manner::SWITCHES.contains(&key) && object.switch(key).is_none() => Some(
+            Diagnostic::error(format!("`{key}` is neither true nor false"))
+                .hint("write \"true\" or \"false\", in quotes"),
+        ),
+        manner::IGNORE => {
+            let is_sound = |it: &&str| {
+                it.starts_with('/')
+                    && ![
+                        "/",
+                        "/apiVersion",
+                        "/kind",
+                        "/metadata",
+                        "/metadata/name",
+                        "/metadata/namespace",
+                    ]
+                    .contains(it)
+            };
+            let pointer = object.listed(key).find(|it| !is_sound(it))?;
+            Some(
+                Diagnostic::error(format!("`{pointer}` is no field that can be ignored"))
+                    .hint("write paths such as `/spec/replicas`, with commas between them"),
+            )
+        }
+        key if known().any(|it| it == key) => None,
+        key => {
+            let (_, name) = key.split_once('/').filter(|(group, _)| *group == "stowage.dev")?;
+            let meant = closest(name, known().filter_map(|it| it.strip_prefix("stowage.dev/")))?;
+            Some(
+                Diagnostic::error(format!("unknown annotation `{key}`"))
+                    .hint(format!("did you mean `stowage.dev/{meant}`?")),
+            )
+        }
+    };
+    annotations.filter_map(problem).collect()
+}
+
 /// Applying these would fail, or start a tug of war with the controller that writes them.
 fn drop_what_the_cluster_writes(object: &mut Object) {
     let is_aggregated =
@@ -49,6 +91,7 @@ fn drop_what_the_cluster_writes(object: &mut Object) {
     SERVER_METADATA.iter().for_each(|field| drop(&["metadata", field]));
     for annotation in [
         LAST_APPLIED,
+        "stowage.dev/configuration",
         "deployment.kubernetes.io/revision",
         "deprecated.daemonset.template.generation",
     ] {

@@ -62,10 +62,12 @@ impl ControlPlane {
 
         plane.spawn("etcd", ETCD_FLAGS)?;
         plane.spawn("kube-apiserver", &format!("{API_SERVER_FLAGS} --secure-port={port}"))?;
-        let client =
-            Connection { kubeconfig: Some(dir.join(kubeconfig_name(SYSTEM))), context: None }
-                .client()
-                .await?;
+        let client = Connection {
+            kubeconfig: Some(dir.join(kubeconfig_name(SYSTEM))),
+            ..Connection::default()
+        }
+        .client()
+        .await?;
         let is_ready = async || match http::Request::get("/readyz").body(Vec::new()) {
             Ok(request) => client.request_text(request).await.is_ok(),
             Err(_) => false,

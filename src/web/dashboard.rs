@@ -22,7 +22,7 @@ const BETWEEN_SAMPLES: Duration = Duration::from_secs(2);
 pub struct Dashboard {
     pub settings: Settings,
     pub feeds: Arc<Feeds>,
-    hub: Arc<Hub>,
+    pub hub: Arc<Hub>,
     recorder: Mutex<Recorder>,
     explanations: Explanations,
 }

@@ -7,6 +7,7 @@ mod dashboard;
 mod explanations;
 mod metrics;
 mod pages;
+mod probes;
 mod push;
 mod series;
 mod server;
@@ -55,8 +56,10 @@ pub async fn serve(settings: Settings, hub: Arc<Hub>, feeds: Arc<Feeds>) -> Resu
     let dashboard = Arc::new(Dashboard::new(settings, Arc::clone(&hub), feeds));
     let guard = middleware::from_fn_with_state(Arc::clone(&dashboard), access::guard);
     let routes = (pages::routes().merge(api::routes()))
-        .route("/metrics", get(metrics::answer).with_state(Arc::clone(&hub)))
+        .route("/metrics", get(metrics::answer))
         .layer(guard)
+        .route("/healthz", get(probes::health))
+        .route("/readyz", get(probes::readiness))
         // These two have secrets of their own.
         .route("/v1/metrics/{*application}", post(push::answer).put(push::answer).with_state(hub))
         .route("/v1/webhook", post(webhook::answer))

@@ -106,7 +106,7 @@ fn what_only_looks_skippable_is_an_error() {
         (
             &object.replace(
                 "name: a",
-                "name: a, annotations: {kustomize.toolkit.fluxcd.io/prune: disabled}",
+                "name: a, annotations: {kustomize.toolkit.fluxcd.io/keep: enabled}",
             ),
             "Flux's",
         ),
@@ -176,7 +176,7 @@ fn p2_links_are_followed_only_inside_the_repository() {
 }
 
 #[test]
-fn a_submodule_is_not_an_empty_folder() {
+fn p3_a_submodule_is_not_an_empty_folder() {
     let scenario = Scenario::new();
     scenario.write("team/a.yaml", config_map("a", "1"));
     scenario.write("b.yaml", config_map("b", "1"));

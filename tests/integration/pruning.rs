@@ -235,11 +235,11 @@ fn an_inventory_of_a_later_format_stops_the_pass() {
             "-n",
             "stowage-system",
             "-p",
-            r#"{"data": {"format": "2"}}"#,
+            r#"{"data": {"format": "3"}}"#,
         ])
         .ok();
     let writes = scenario.writes();
-    scenario.deploy().exits(1).says("it has format `2`");
+    scenario.deploy().exits(1).says("it has format `3`");
     assert_eq!(scenario.writes(), writes);
 }
 
@@ -295,4 +295,40 @@ fn one_run_with_a_mistyped_path_does_not_stop_pruning() {
     scenario.once_with(&["--path", "missing"]).exits(1);
     scenario.deploy().ok();
     assert!(!scenario.exists("configmap/x"));
+}
+
+#[tokio::test]
+async fn an_inventory_beyond_one_config_map_is_kept_in_parts() {
+    use stowage::cluster::{Cluster, Connection, Inventory, InventoryEntry};
+    use stowage::fleet::{AppName, ClusterName, GroupKind, ObjectKey};
+
+    let scenario = Scenario::new();
+    let (kubeconfig, namespace) =
+        (Some(scenario.kubeconfig.clone()), Some(scenario.namespace.clone()));
+    let connection = Connection { kubeconfig, namespace, ..Connection::default() };
+    let cluster = Cluster::connect(&connection, "large".parse().unwrap()).await.unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut inventory = Inventory::default();
+    for _ in 0..20_000 {
+        let name: String = (0..120).map(|_| rng.lowercase()).collect();
+        let entry = InventoryEntry::of(&AppName::new(&name[..20]));
+        let key =
+            ObjectKey { kind: GroupKind::new("", "Secret"), namespace: None, name: name.into() };
+        inventory.objects.insert((ClusterName::local(), key), entry);
+    }
+    for (objects, maps) in [(20_000, 9), (14_000, 7), (10, 1)] {
+        while inventory.objects.len() > objects {
+            inventory.objects.pop_first();
+        }
+        cluster.save_inventory(&mut inventory).await.unwrap();
+        assert!(cluster.load_inventory().await.unwrap() == inventory);
+        assert_eq!(
+            scenario
+                .kubectl(&["get", "configmaps", "-o", "name"])
+                .stdout
+                .matches("inventory")
+                .count(),
+            maps
+        );
+    }
 }

@@ -2,18 +2,12 @@
 
 use crate::support::{Background, Forge, Run, Scenario, config_map, eventually};
 
-fn push(scenario: &Scenario) -> String {
-    let revision = scenario.commit();
-    scenario.git(&["push", "--quiet", "--force", "origin", "HEAD:main"]);
-    revision
-}
-
 #[test]
 fn p1_https_is_polled_through_a_force_push_and_gets_status() {
     let (forge, scenario) = (Forge::get(), Scenario::new());
     let url = forge.host(&scenario);
     scenario.write("a.yaml", config_map("a", "1"));
-    push(&scenario);
+    scenario.push();
     let trusting = |arguments: &[&str]| {
         let mut command = scenario.named(arguments);
         command.env("SSL_CERT_FILE", forge.certificate());
@@ -27,7 +21,7 @@ fn p1_https_is_polled_through_a_force_push_and_gets_status() {
 
     scenario.git(&["checkout", "--quiet", "--orphan", "fresh"]);
     scenario.write("a.yaml", config_map("c", "1"));
-    let revision = push(&scenario);
+    let revision = scenario.push();
     eventually("the clone's origin has the status", || {
         Run::of(&mut trusting(&["status", "-o", "json"])).stdout.contains(&revision)
     });
@@ -47,10 +41,10 @@ fn p1_https_is_polled_through_a_force_push_and_gets_status() {
 }
 
 #[test]
-fn https_checks_the_certificate_and_never_shows_the_token() {
+fn p35_https_checks_the_certificate_and_never_shows_the_token() {
     let (forge, scenario) = (Forge::get(), Scenario::new());
     let url = forge.host(&scenario);
-    push(&scenario);
+    scenario.push();
     let once = |password| {
         scenario.named(&[
             "run",
@@ -75,22 +69,15 @@ fn ssh_checks_the_host_and_deploys_even_with_a_read_only_key() {
         let scenario = Scenario::new();
         forge.host(&scenario);
         scenario.write("a.yaml", config_map("a", "1"));
-        push(&scenario);
+        scenario.push();
         let (key, public) = scenario.ssh_key("deploy");
         let url = forge.add_deploy_key(&scenario, &public, read_only);
         let once =
             || Run::of(&mut scenario.named(&["run", "--once", "--repo", &url, "--ssh-key", &key]));
         once().exits(1).says("known_hosts");
 
-        let host_keys = Run::of(scenario.command("ssh-keyscan").args([
-            "-p",
-            &forge.ssh_port.to_string(),
-            "127.0.0.1",
-        ]))
-        .ok()
-        .stdout;
         std::fs::create_dir(scenario.home().join(".ssh")).unwrap();
-        std::fs::write(scenario.home().join(".ssh/known_hosts"), host_keys).unwrap();
+        std::fs::write(scenario.home().join(".ssh/known_hosts"), forge.host_keys()).unwrap();
         once().ok().says(if read_only {
             "status could not be committed"
         } else {
@@ -98,5 +85,7 @@ fn ssh_checks_the_host_and_deploys_even_with_a_read_only_key() {
         });
         assert!(scenario.exists("configmap/a"));
         assert_eq!(scenario.git(&["ls-remote", "origin"]).contains("stowage/status"), !read_only);
+        let status = scenario.control(&["status", "--repo", &url, "--ssh-key", &key]).ok();
+        assert_eq!(status.stdout.contains("could not be committed"), read_only, "{status}");
     }
 }

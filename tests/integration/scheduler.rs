@@ -199,7 +199,8 @@ async fn the_checker_and_the_scheduler_agree_about_every_fit() {
     let objects: Vec<Object> =
         listed["items"].as_array().unwrap().iter().cloned().map(Object).collect();
     let Snapshot { nodes, admission, .. } = Snapshot::from_objects(&objects, &PriceTable::new()).0;
-    let connection = Connection { kubeconfig: Some(cluster.kubeconfig.clone()), context: None };
+    let connection =
+        Connection { kubeconfig: Some(cluster.kubeconfig.clone()), ..Connection::default() };
     let client = connection.client().await.unwrap();
 
     let (mut occupancy, mut verdicts, mut fitted) = (Occupancy::default(), BTreeSet::new(), 0);

@@ -242,7 +242,7 @@ impl Subject<'_> {
                     with_siblings || pod_template_path(&manifest.object.kind()).is_none()
                 }
                 Some(object) => {
-                    manifest.object = object.clone();
+                    manifest.object = object.clone().into();
                     true
                 }
                 None => false,

@@ -28,6 +28,7 @@ use self::task::Task;
 use super::place::{self, Plans, Standing};
 use super::{ApplicationPlan, PlanInput};
 use crate::diagnostic::Diagnostic;
+use crate::fleet::manner::IGNORE;
 use crate::fleet::{Address, AppName, autoscaled_workload, json};
 use crate::render::{Application, Component, Dimension};
 
@@ -116,7 +117,9 @@ fn as_written(
         for manifest in manifests {
             let address = (cluster.clone(), manifest.object.key());
             // The count in Git is only where an autoscaled workload starts.
-            if autoscaled.contains(&address) && input.running(&address).is_some() {
+            let is_ignored = || manifest.object.listed(IGNORE).any(|it| it == "/spec/replicas");
+            if (autoscaled.contains(&address) || is_ignored()) && input.running(&address).is_some()
+            {
                 json::remove(&mut manifest.object.0, &["spec", "replicas"]);
             }
         }

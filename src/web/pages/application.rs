@@ -27,6 +27,7 @@ pub fn page(view: &ApplicationView) -> Page {
             section.card {
                 h2 { "Components" }
                 (graph(view))
+                @for object in &status.drifted { p.wary { (object) " has drifted from Git, and is left so" } }
                 @for object in &status.unhealthy { p.muted { (object.object) ": " (object.reason) } }
             }
             section.card { h2 { "Pods" } (pods(view)) }

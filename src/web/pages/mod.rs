@@ -27,7 +27,7 @@ pub use self::preview::preview_file;
 use self::frame::{Page, Tab};
 use super::Dashboard;
 use crate::fleet::{AppName, digest};
-use crate::reconcile::Record;
+use crate::reconcile::{Record, Role};
 
 const STYLE: &str =
     concat!(include_str!("../assets/page.css"), include_str!("../assets/figures.css"));
@@ -78,6 +78,10 @@ fn page(view: View) -> MethodRouter<Arc<Dashboard>> {
             Some(None) => (
                 StatusCode::NOT_FOUND,
                 notice("Not found", "It may have been removed, merged or closed."),
+            ),
+            None if *dashboard.feeds.role.borrow() == Role::Standby => (
+                StatusCode::OK,
+                notice("Standing by", "Another replica leads, and has the dashboard."),
             ),
             None => (StatusCode::OK, notice("Starting", "The first pass has not ended yet.")),
         };

@@ -58,7 +58,7 @@ pub fn health(application: &ApplicationStatus) -> (Tone, &'static str) {
 pub fn state(state: State) -> (Tone, String) {
     let tone = match state {
         State::Applied => Tone::Plain,
-        State::Waiting => Tone::Wary,
+        State::Waiting | State::Suspended => Tone::Wary,
         _ => Tone::Bad,
     };
     (tone, state.to_string())

@@ -14,7 +14,7 @@ pub const USER: &str = "deployer";
 /// A real Gitea on loopback, which serves HTTPS and SSH.
 pub struct Forge {
     home: PathBuf,
-    https_port: u16,
+    pub https_port: u16,
     pub ssh_port: u16,
     _server: Child,
 }
@@ -95,6 +95,11 @@ impl Forge {
             &json!({"title": "key", "key": public_key, "read_only": read_only}),
         );
         format!("ssh://git@127.0.0.1:{}/{USER}/{name}.git", self.ssh_port)
+    }
+
+    pub fn host_keys(&self) -> String {
+        let port = self.ssh_port.to_string();
+        Run::of(isolated("ssh-keyscan", &self.home).args(["-p", &port, "127.0.0.1"])).ok().stdout
     }
 
     /// Of the repository, such as `pulls/1`.

@@ -190,6 +190,22 @@ impl Scenario {
         self.get(object)["metadata"]["uid"].as_str().unwrap().to_owned()
     }
 
+    /// Of a ConfigMap that `config_map` has made.
+    pub fn value(&self, name: &str) -> Value {
+        self.get(&format!("configmap/{name}"))["data"]["value"].take()
+    }
+
+    pub fn control(&self, arguments: &[&str]) -> Run {
+        Run::of(&mut self.named(arguments))
+    }
+
+    /// Commits, and pushes to the forge.
+    pub fn push(&self) -> String {
+        let revision = self.commit();
+        self.git(&["push", "--quiet", "--force", "origin", "HEAD:main"]);
+        revision
+    }
+
     pub fn status_branch(&self) -> String {
         if self.namespace == "default" {
             "stowage/status".into()
@@ -204,8 +220,13 @@ impl Scenario {
             .unwrap_or_default()
     }
 
-    /// Every write, dry runs aside, that was sent for this scenario, by the API server's audit log.
+    /// Without those of the Lease, which a leader renews.
     pub fn writes(&self) -> Vec<String> {
+        self.all_writes().into_iter().filter(|request| !request.contains("/leases")).collect()
+    }
+
+    /// Every write, dry runs aside, that was sent for this scenario, by the API server's audit log.
+    pub fn all_writes(&self) -> Vec<String> {
         let log = fs::read_to_string(self.kubeconfig.with_file_name("audit.log")).unwrap();
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let requests = events.map(|event| format!("{} {}", event["verb"], event["requestURI"]));
@@ -244,10 +265,19 @@ impl Background {
         eventually(text, || self.log().contains(text));
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     /// The exit code, unless the signal ended it.
     pub fn stop(&mut self, signal: Signal) -> Option<i32> {
-        if self.child.try_wait().unwrap().is_none() {
-            kill_process(Pid::from_child(&self.child), signal).unwrap();
+        if !self.has_ended() {
+            self.signal(signal);
+            self.signal(Signal::CONT);
         }
         self.child.wait().unwrap().code()
     }

@@ -1,0 +1,21 @@
+# The image holds the program, the libraries that it links, and the public TLS roots.
+ARG BUILDER=rust:1.95-bookworm
+FROM $BUILDER AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends cmake libclang-dev
+WORKDIR /source
+COPY Cargo.toml Cargo.lock ./
+COPY src src
+COPY tests tests
+COPY policies policies
+COPY sample-repo sample-repo
+RUN cargo build --release --locked --target-dir target
+RUN install -D target/release/stowage /image/usr/bin/stowage \
+ && ldd target/release/stowage | grep -o '/[^ ]*' | xargs cp --parents --dereference --target-directory /image \
+ && cp --parents --dereference --recursive /etc/ssl/certs /image \
+ && install -d -m 1777 /image/tmp
+
+FROM scratch
+COPY --from=build /image /
+ENV PATH=/usr/bin SSL_CERT_DIR=/etc/ssl/certs
+USER 65532:65532
+ENTRYPOINT ["/usr/bin/stowage"]

@@ -1,0 +1,74 @@
+//! Which steps are written now, and which wait for others.
+//!
+//! Dependencies order a rollout. Once that is through, drift is corrected and sizes follow the
+//! metrics whatever the health of anything else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::draft::Draft;
+use super::step::{Finding, Step};
+use crate::cluster::Inventory;
+use crate::fleet::{Address, AppName};
+
+/// For each step, whether to write it now.
+pub fn due_steps(draft: &Draft, inventory: &Inventory) -> Vec<bool> {
+    let roster = &draft.decision.roster;
+    let needs = roster
+        .head
+        .applications
+        .iter()
+        .flat_map(|(name, it)| it.depends_on.iter().map(move |needed| (name, needed)));
+    let unready = draft.steps.iter().filter(|step| !step.is_ready()).map(|step| &step.application);
+    let held = roster.entries.keys().filter(|name| roster.is_held(name));
+    let waiting_applications: BTreeSet<&AppName> = waiting(needs, unready.chain(held));
+
+    let of_application = |steps: &[Step]| -> Vec<bool> {
+        let rollout = steps.first().map(|step| &step.application).filter(|name| {
+            !roster.is_held(name) && inventory.revisions.get(name) != roster.head.id.as_ref()
+        });
+        let components = rollout.and_then(|name| draft.decision.plan.applications.get(name));
+        let components = components.into_iter().flat_map(|plan| &plan.components);
+        let needs =
+            components.flat_map(|it| it.depends_on.iter().map(move |needed| (&it.name, needed)));
+        let waiting =
+            waiting(needs, steps.iter().filter(|it| !it.is_ready()).map(|it| &it.component));
+        let is_open = rollout.is_none_or(|name| !waiting_applications.contains(name));
+        let is_due = |step: &Step| {
+            step.action.is_some()
+                && step.finding != Finding::Refused
+                && !waiting.contains(&step.component)
+        };
+        steps.iter().map(|step| is_open && is_due(step)).collect()
+    };
+    let is_due: Vec<bool> = draft
+        .steps
+        .chunk_by(|a, b| a.application == b.application)
+        .flat_map(of_application)
+        .collect();
+
+    // A restart must not come before the configuration that it is for.
+    let steps = || draft.steps.iter().zip(&is_due);
+    let behind: BTreeSet<&Address> = steps()
+        .filter(|(it, due)| it.action.is_some() && !**due)
+        .map(|(it, _)| &it.address)
+        .collect();
+    steps()
+        .map(|(step, due)| *due && !step.configuration.iter().any(|it| behind.contains(it)))
+        .collect()
+}
+
+/// Those that need, directly or not, one that is not ready. Each of `needs` is a pair of who needs whom.
+fn waiting<'a, T: Ord>(
+    needs: impl Iterator<Item = (&'a T, &'a T)>,
+    unready: impl Iterator<Item = &'a T>,
+) -> BTreeSet<&'a T> {
+    let mut dependents: BTreeMap<&T, Vec<&T>> = BTreeMap::new();
+    needs.for_each(|(own, needed)| dependents.entry(needed).or_default().push(own));
+    let (mut blocking, mut waiting): (Vec<&T>, _) = (unready.collect(), BTreeSet::new());
+    while let Some(name) = blocking.pop() {
+        let blocked = dependents.remove(name).unwrap_or_default();
+        blocking.extend(&blocked);
+        waiting.extend(blocked);
+    }
+    waiting
+}

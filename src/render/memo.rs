@@ -1,0 +1,68 @@
+//! Renders commit after commit, and reads only the files that have changed.
+//!
+//! Files are read one at a time, so that their syntax trees are never all in memory.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::part::Part;
+use super::{Revision, Scopes, assemble};
+use crate::diagnostic::Diagnostic;
+use crate::fleet::{Fingerprint, RevisionId};
+use crate::repo::{self, Repository, Tree};
+
+#[derive(Default)]
+pub struct Memo {
+    /// Of the last tree, each with what it was made from.
+    parts: BTreeMap<Arc<str>, ((Fingerprint, bool), Part)>,
+    namespace: String,
+}
+
+impl Memo {
+    /// The error is why the commit has no tree.
+    pub fn render(
+        &mut self,
+        id: &RevisionId,
+        tree: Result<Tree, String>,
+        known: &Scopes,
+    ) -> Revision {
+        let mut tree = match tree {
+            Ok(tree) => tree,
+            Err(why) => return Revision::refused(id, Diagnostic::error(why)),
+        };
+        let mut earlier = std::mem::take(&mut self.parts);
+        if std::mem::replace(&mut self.namespace, known.namespace.clone()) != known.namespace {
+            earlier.clear();
+        }
+        let files = repo::take_documents(&mut tree);
+        let read = |(path, bytes, is_beside_model): &(_, Vec<u8>, bool), scopes: &Scopes| {
+            Part::of(&mut repo::load_documents(path, bytes), scopes, *is_beside_model)
+        };
+        for file @ (path, bytes, is_beside_model) in &files {
+            let source = (Fingerprint::of_bytes(bytes), *is_beside_model);
+            let known_part = earlier.remove(path).filter(|(known, _)| *known == source);
+            self.parts.insert(
+                Arc::clone(path),
+                known_part.unwrap_or_else(|| (source, read(file, known))),
+            );
+        }
+        // A definition in one file says whether the objects of another have a namespace.
+        let scopes =
+            known.with(self.parts.values().flat_map(|(_, part)| part.defined.iter().cloned()));
+        for (file, (_, part)) in files.iter().zip(self.parts.values_mut()) {
+            if !part.holds_for(&scopes) {
+                *part = read(file, &scopes);
+            }
+        }
+        let mut rest = repo::load(tree);
+        let others = Part::of(&mut rest, &scopes, true);
+        assemble(Some(id.clone()), rest, self.parts.values().map(|(_, part)| part).chain([&others]))
+    }
+}
+
+impl Revision {
+    /// A commit of which nothing may be used. It holds every application.
+    pub fn refused(id: &RevisionId, why: Diagnostic) -> Self {
+        assemble(Some(id.clone()), Repository { problems: vec![why], ..Repository::default() }, [])
+    }
+}
