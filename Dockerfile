@@ -1,6 +1,8 @@
-# The image holds the program, the libraries that it links, and the public TLS roots.
-ARG BUILDER=rust:1.95-bookworm
-FROM $BUILDER AS build
+# The image holds the program, the libraries that it links, Kustomize, and the public TLS roots.
+FROM golang:1.25-bookworm AS kustomize
+RUN CGO_ENABLED=0 go install -ldflags=-s sigs.k8s.io/kustomize/kustomize/v5@v5.8.1
+
+FROM rust:1.95-bookworm AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends cmake libclang-dev
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
@@ -16,6 +18,7 @@ RUN install -D target/release/stowage /image/usr/bin/stowage \
 
 FROM scratch
 COPY --from=build /image /
+COPY --from=kustomize /go/bin/kustomize /usr/bin/
 ENV PATH=/usr/bin SSL_CERT_DIR=/etc/ssl/certs
 USER 65532:65532
 ENTRYPOINT ["/usr/bin/stowage"]

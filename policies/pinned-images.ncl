@@ -9,4 +9,8 @@ in
     containers
     |> std.array.filter (fun container => !(is_pinned (std.record.get_or "image" "" container)))
     |> std.array.map (fun container => "the image of `%{container.name}` needs a version or a digest"),
+  examples = [
+    { expect = 'pass, object = { kind = "Pod", apiVersion = "v1", spec.containers = [{ name = "a", image = "web:1" }] } },
+    { expect = 'deny, object = { kind = "Pod", apiVersion = "v1", spec.containers = [{ name = "a", image = "web:latest" }] } },
+  ],
 }

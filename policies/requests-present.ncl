@@ -13,4 +13,8 @@ in
       |> std.array.filter (fun resource => !(asks_for resource container))
       |> std.array.map (fun resource => "the container `%{container.name}` requests no %{resource}")
     ),
+  examples = [
+    { expect = 'pass, object = { kind = "Pod", apiVersion = "v1", spec.containers = [{ name = "a", resources.limits = { cpu = 1, memory = "1Gi" } }] } },
+    { expect = 'deny, object = { kind = "Pod", apiVersion = "v1", spec.containers = [{ name = "a", resources.requests.cpu = 1 }] } },
+  ],
 }

@@ -29,6 +29,7 @@ pub mod scale;
 
 // Languages
 pub mod ampl;
+pub mod import;
 pub mod metric;
 pub mod oam;
 pub mod render;

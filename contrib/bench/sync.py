@@ -99,7 +99,8 @@ def pushes(program: str, repo: Path) -> Cost:
             seconds.append(time.monotonic() - start)
             await_line(log, "committed status")
         await_quiet()
-        peak = await_line(iter(Path(f"/proc/{reconciler}/status").open()), "VmHWM")
+        with Path(f"/proc/{reconciler}/status").open() as status:
+            peak = await_line(status, "VmHWM")
     return Cost(statistics.median(seconds), int(peak.split()[1]) * 1024 / 1e6)
 
 

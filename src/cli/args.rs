@@ -60,6 +60,8 @@ pub enum LogFormat {
 pub enum Command {
     /// Start a new repository
     Init(Init),
+    /// Turn a NebulOuS app-creation message into an Application and its models
+    Import(Import),
     /// Report every mistake in a folder or file
     Check(Check),
     /// Print the objects as written, with no cluster and no optimisation
@@ -88,12 +90,16 @@ pub enum Command {
     Status(Status),
     /// Stop applying, pruning, scaling, pinning and moving
     Suspend(Suspend),
-    /// Go on after `suspend`
+    /// Go on after `suspend`, or past the step that a workflow waits at
     Resume(Suspend),
     /// Allow what waits for it: a large deletion, an older commit, or another repository
     Confirm(ClusterFlags),
     /// Start a throwaway control plane, in which no container runs
     Sandbox(Sandbox),
+    /// Print the script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(name = crate::tools::kustomize::SUBCOMMAND, hide = true)]
+    BuildOverlay,
     #[command(name = crate::tools::nickel::SUBCOMMAND, hide = true)]
     EvaluatePolicy,
     #[command(name = crate::preview::PREVIEWING, hide = true)]
@@ -118,6 +124,16 @@ pub struct Init {
     /// The folder to write into
     #[arg(default_value = ".")]
     pub dir: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Import {
+    /// The message, in JSON
+    #[arg(value_parser = existing_path)]
+    pub file: PathBuf,
+    /// The folder to write into; nothing is overwritten
+    #[arg(long, value_name = "DIR")]
+    pub into: PathBuf,
 }
 
 #[derive(Args)]
@@ -308,6 +324,9 @@ pub struct Run {
     /// Apply only commits that are signed by an SSH key in this file, which is in Git's format
     #[arg(long, value_name = "FILE", value_parser = existing_path)]
     pub allowed_signers: Option<PathBuf>,
+    /// A file with the age keys that open Secrets which SOPS has encrypted
+    #[arg(long, value_name = "FILE", value_parser = existing_path)]
+    pub age_key_file: Option<PathBuf>,
     /// Take over objects from a Flux, Argo CD or KubeVela that is suspended
     #[arg(long)]
     pub adopt: bool,

@@ -10,7 +10,7 @@ use super::args::Suspend;
 use super::flags::ClusterFlags;
 use super::output::Output;
 use super::planning::connect;
-use crate::cluster::{Consent, Inventory, Suspension};
+use crate::cluster::{Cluster, Consent, Inventory, Passage, Suspension};
 use crate::diagnostic::{count, did_you_mean, printable, quoted_list};
 use crate::fleet::AppName;
 
@@ -41,6 +41,17 @@ pub async fn suspend(args: &Suspend, output: &Output) -> Result<Success> {
 }
 
 pub async fn resume(args: &Suspend, output: &Output) -> Result<Success> {
+    let cluster = connect(&args.cluster).await?;
+    if let Some(name) = args.application.as_deref().map(AppName::new)
+        && !cluster.suspension().await?.covers(&name)
+    {
+        let (_, said) = instruct(&cluster, |inventory| pass_gates(inventory, &name)).await?;
+        ensure!(!said.is_empty(), "`{name}` is not suspended, and no step of its workflow waits");
+        output.result(&json!({"resumed": said}), || {
+            printable(&format!("`{name}` goes on past {}.", quoted_list(&said))) + "\n"
+        })?;
+        return Ok(true);
+    }
     let edit = |suspension: &mut Suspension| {
         let Some(name) = &args.application else {
             *suspension = Suspension::default();
@@ -53,7 +64,7 @@ pub async fn resume(args: &Suspend, output: &Output) -> Result<Success> {
         ensure!(suspension.applications.remove(&AppName::new(name)), "`{name}` is not suspended");
         Ok(())
     };
-    report(&connect(&args.cluster).await?.edit_suspension(edit).await?, output)
+    report(&cluster.edit_suspension(edit).await?, output)
 }
 
 fn report(suspension: &Suspension, output: &Output) -> Result<Success> {
@@ -73,19 +84,7 @@ fn report(suspension: &Suspension, output: &Output) -> Result<Success> {
 
 pub async fn confirm(args: &ClusterFlags, output: &Output) -> Result<Success> {
     let cluster = connect(args).await?;
-    let mut tries = 1..5;
-    let (inventory, said) = loop {
-        let mut inventory = cluster.load_inventory().await?;
-        let said = consent(&mut inventory);
-        match if said.is_empty() { Ok(()) } else { cluster.save_inventory(&mut inventory).await } {
-            // The reconciler has written it meanwhile.
-            Err(_) if tries.next().is_some() => {}
-            saved => break saved.map(|()| (inventory, said))?,
-        }
-    };
-    if !said.is_empty() {
-        cluster.edit_suspension(|_| Ok(())).await?;
-    }
+    let (inventory, said) = instruct(&cluster, consent).await?;
     let report =
         json!({"confirmed": !said.is_empty(), "source": inventory.source, "details": said});
     output.result(&report, || match said.is_empty() {
@@ -93,6 +92,27 @@ pub async fn confirm(args: &ClusterFlags, output: &Output) -> Result<Success> {
         false => said.iter().map(|line| printable(line) + "\n").collect(),
     })?;
     Ok(true)
+}
+
+/// Edits the inventory, and prompts a pass if `edit` says that it did anything.
+async fn instruct(
+    cluster: &Cluster,
+    edit: impl Fn(&mut Inventory) -> Vec<String>,
+) -> Result<(Inventory, Vec<String>)> {
+    let mut tries = 1..5;
+    loop {
+        let mut inventory = cluster.load_inventory().await?;
+        let said = edit(&mut inventory);
+        if !said.is_empty() {
+            match cluster.save_inventory(&mut inventory).await {
+                // The reconciler has written it meanwhile.
+                Err(_) if tries.next().is_some() => continue,
+                saved => saved?,
+            }
+            cluster.edit_suspension(|_| Ok(())).await?;
+        }
+        return Ok((inventory, said));
+    }
 }
 
 /// To just what waits now. Gives that, line by line.
@@ -107,6 +127,12 @@ fn consent(inventory: &mut Inventory) -> Vec<String> {
     if let Some((commit, consent @ Consent::Awaited)) = &mut inventory.rewind {
         *consent = Consent::Given;
         said.push(format!("Confirmed: going back to commit {}.", commit.short()));
+    }
+    for (file, consent) in
+        inventory.bases.iter_mut().filter(|(_, it)| **it == Some(Consent::Awaited))
+    {
+        *consent = Some(Consent::Given);
+        said.push(format!("Confirmed: deploying {file} by itself."));
     }
     let awaiting =
         inventory.objects.iter_mut().filter(|(_, it)| it.deletion == Some(Consent::Awaited));
@@ -125,4 +151,13 @@ fn consent(inventory: &mut Inventory) -> Vec<String> {
         );
     }
     said
+}
+
+/// Gives the steps that were waiting.
+fn pass_gates(inventory: &mut Inventory, name: &AppName) -> Vec<String> {
+    let gates = inventory.workflows.get_mut(name).into_iter().flat_map(|run| &mut run.gates);
+    let waiting = gates.filter_map(|(step, passage)| {
+        (std::mem::replace(passage, Passage::Passed) != Passage::Passed).then_some(step)
+    });
+    waiting.cloned().collect()
 }

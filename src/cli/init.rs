@@ -23,20 +23,7 @@ const FILES: [(&str, &str); 7] = [
 
 pub fn init(dir: &Path, output: &Output) -> Result<Success> {
     let names = FILES.map(|(name, _)| name);
-    let taken: Vec<&str> =
-        names.into_iter().filter(|name| dir.join(name).symlink_metadata().is_ok()).collect();
-    ensure!(
-        taken.is_empty(),
-        "{} already has {}, so nothing was written",
-        dir.display(),
-        quoted_list(taken)
-    );
-    for (name, content) in FILES {
-        let path = dir.join(name);
-        let written = fs::create_dir_all(path.parent().unwrap_or(dir))
-            .and_then(|()| fs::write(&path, content));
-        written.with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    write_new(dir, &FILES)?;
     worktree::ensure_repository(dir)?;
     output.result(&json!({"files": names}), || {
         names.iter().map(|name| format!("{}\n", dir.join(name).display())).collect()
@@ -49,4 +36,23 @@ pub fn init(dir: &Path, output: &Output) -> Result<Success> {
         dir.display()
     ));
     Ok(true)
+}
+
+/// All of them, or none if one is there already.
+pub(super) fn write_new(dir: &Path, files: &[(&str, impl AsRef<[u8]>)]) -> Result<()> {
+    let names = files.iter().map(|(name, _)| *name);
+    let taken: Vec<&str> = names.filter(|name| dir.join(name).symlink_metadata().is_ok()).collect();
+    ensure!(
+        taken.is_empty(),
+        "{} already has {}, so nothing was written",
+        dir.display(),
+        quoted_list(taken)
+    );
+    for (name, content) in files {
+        let path = dir.join(name);
+        let written = fs::create_dir_all(path.parent().unwrap_or(dir))
+            .and_then(|()| fs::write(&path, content));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
 }

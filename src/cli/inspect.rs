@@ -15,6 +15,7 @@ use crate::git::worktree;
 use crate::reconcile::{DryRun, Outlook, dry_run};
 use crate::render::{self, Application, Revision, Scopes};
 use crate::repo::{self, Repository, to_yaml};
+use crate::tools::kustomize::Kustomize;
 
 pub async fn check(args: &Check, output: &Output) -> Result<Success> {
     let revision = render_for(load(&args.path)?, None);
@@ -107,7 +108,7 @@ pub async fn diff(args: &Diff, output: &Output) -> Result<Success> {
 }
 
 pub(super) fn load(path: &Path) -> Result<Repository> {
-    worktree::read(path).map(repo::load)
+    Ok(repo::load(Kustomize::default().expand(worktree::read(path)?)))
 }
 
 pub(super) fn render_for(repository: Repository, cluster: Option<&Cluster>) -> Revision {

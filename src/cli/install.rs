@@ -25,7 +25,8 @@ use crate::repo::to_yaml;
 pub const NOT_FOR_A_POD: [&str; 7] =
     ["once", "wait", "timeout", "pod", "listen", "steer_url", "steer_listen"];
 /// Losing one of these by a slip would widen what is deployed, or cut the pod off.
-const GUARDED: [&str; 4] = ["service-account", "allowed-signers", "shard", "token-file"];
+const GUARDED: [&str; 5] =
+    ["age-key-file", "service-account", "allowed-signers", "shard", "token-file"];
 const SSH_KEY: &str = "ssh-key";
 const SECRET_VARIABLES: [(&str, &str); 5] = [
     ("token-file", "STOWAGE_GIT_TOKEN"),
@@ -48,6 +49,7 @@ pub async fn install(args: &Install, matches: &ArgMatches, output: &Output) -> R
          compare `ssh-keygen -lf known_hosts` with what the forge publishes, and give --known-hosts"
     );
     args.run.allowed_signers.as_deref().map(AllowedSigners::read).transpose()?;
+    args.run.age_key_file.as_deref().map(crate::reconcile::read_age_keys).transpose()?;
     let mut installation = describe(args, matches)?;
     let scope = &installation.scope;
     if scope.account.as_ref().is_some_and(|it| it.namespace == scope.home()) {

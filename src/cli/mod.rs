@@ -3,6 +3,7 @@
 mod args;
 mod control;
 mod flags;
+mod import;
 mod init;
 mod inspect;
 mod install;
@@ -28,7 +29,7 @@ use tracing_subscriber::prelude::*;
 use self::args::{Cli, Command, LogFormat};
 use self::output::Output;
 use crate::diagnostic::Diagnostic;
-use crate::tools::nickel;
+use crate::tools::{kustomize, nickel};
 
 /// Whether the command found everything in order. Its result is printed either way.
 type Success = bool;
@@ -73,11 +74,24 @@ fn execute(command: Command, matches: &ArgMatches, output: &Output) -> Result<Su
         Command::Resume(args) => block_on(control::resume(&args, output)),
         Command::Confirm(args) => block_on(control::confirm(&args, output)),
         Command::Sandbox(args) => block_on(operate::sandbox(&args, output)),
+        Command::Import(args) => import::import(&args, output),
         Command::Init(args) => init::init(&args.dir, output),
+        Command::Completions { shell } => complete(shell, output),
+        Command::BuildOverlay => Ok(kustomize::serve().map(|()| true)?),
         Command::EvaluatePolicy => Ok(nickel::serve().map(|()| true)?),
         Command::WorkOutPreview => Ok(crate::preview::serve_preview().map(|()| true)?),
         Command::WorkOutExplanation => Ok(crate::preview::serve_explanation().map(|()| true)?),
     }
+}
+
+fn complete(shell: clap_complete::Shell, output: &Output) -> Result<Success> {
+    let all = Cli::command();
+    let shown = all.get_subcommands().filter(|it| !it.is_hide_set()).cloned();
+    let mut command = clap::Command::new("stowage").args(all.get_arguments()).subcommands(shown);
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command, "stowage", &mut script);
+    let script = String::from_utf8(script)?;
+    output.result(&script, || script.clone()).map(|()| true)
 }
 
 fn block_on(command: impl Future<Output = Result<Success>>) -> Result<Success> {

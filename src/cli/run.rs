@@ -18,7 +18,8 @@ use crate::cluster::{Cluster, ClusterError, Leadership};
 use crate::git::{AllowedSigners, SigningKey, Source, Token};
 use crate::preview::{Follower, OpenPreviews};
 use crate::reconcile::{
-    Audience, Feeds, Once, Publisher, Reconciler, Role, Settings, Task, Webhook, status_branch,
+    Audience, Feeds, Once, Publisher, Reconciler, Role, Settings, Task, Webhook, read_age_keys,
+    status_branch,
 };
 use crate::sensor::Hub;
 use crate::steer::Endpoint;
@@ -74,6 +75,7 @@ impl Replica {
             "--listen needs another port than the webhook; --steer-listen says where that listens"
         );
         args.allowed_signers.as_deref().map(AllowedSigners::read).transpose()?;
+        args.age_key_file.as_deref().map(read_age_keys).transpose()?;
         let signing_key = args.signing_key.as_deref().map(|file| {
             let key = std::fs::read(file)
                 .map_err(Into::into)
@@ -129,6 +131,7 @@ impl Replica {
             path: args.path,
             shard: args.shard,
             allowed_signers: args.allowed_signers,
+            age_key_file: args.age_key_file,
             may_adopt: args.adopt,
             steering,
         };

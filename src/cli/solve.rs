@@ -107,7 +107,7 @@ fn translate(args: &Solve, problems: &mut Vec<Diagnostic>) -> Result<Option<Inst
     Ok(Some(instance))
 }
 
-fn read(path: &Path, problems: &mut Vec<Diagnostic>) -> Result<Option<TextFile>> {
+pub(super) fn read(path: &Path, problems: &mut Vec<Diagnostic>) -> Result<Option<TextFile>> {
     ensure!(!path.is_dir(), "{} is a folder; name one file", path.display());
     let tree = worktree::read(path)?;
     problems.extend(tree.unreadable.into_values());

@@ -8,7 +8,7 @@ use crate::diagnostic::{count, printable, quoted_list};
 use crate::fleet::{AppName, Price, RevisionId};
 use crate::metric::SloStatus;
 use crate::plan::{Action, Change, Explanation, TradeOffs, describe_nodes};
-use crate::reconcile::{PlanReport, PlanState, StatusReport};
+use crate::reconcile::{Phase, PlanReport, PlanState, StatusReport};
 use crate::solver::Status;
 
 pub fn plan(report: &PlanReport) -> String {
@@ -205,6 +205,20 @@ pub fn status(report: &StatusReport) -> String {
             short(&application.revision),
         ]
     });
+    let steps = report.applications.iter().flat_map(|application| {
+        application.workflow.iter().map(|step| {
+            let phase = match step.phase {
+                Phase::Suspended => format!("waits for `stowage resume {}`", application.name),
+                phase => format!("{phase:?}").to_lowercase(),
+            };
+            [
+                application.name.to_string(),
+                step.name.clone(),
+                phase,
+                step.message.clone().unwrap_or_default(),
+            ]
+        })
+    });
     let unhealthy = report.applications.iter().flat_map(|application| &application.unhealthy);
     let slos = report.applications.iter().flat_map(|application| {
         let slos = application.slos.iter();
@@ -217,6 +231,7 @@ pub fn status(report: &StatusReport) -> String {
     paragraphs([
         table(["APPLICATION", "STATE", "HEALTHY", "APPLIED COMMIT"], applications),
         slos.collect(),
+        table(["APPLICATION", "WORKFLOW STEP", "PHASE", "MESSAGE"], steps),
         table(
             ["NOT HEALTHY", "WHY"],
             unhealthy.map(|found| [found.object.clone(), found.reason.clone()]),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::{Address, AppName, ClusterName, NodeName, ObjectKey, RevisionId, Seal};
+use crate::fleet::{Address, AppName, ClusterName, Moment, NodeName, ObjectKey, RevisionId, Seal};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
@@ -27,6 +27,12 @@ pub struct Inventory {
     /// Of the applications that roll back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub fallbacks: BTreeMap<AppName, Fallback>,
+    /// Of the applications whose workflow has a step that waits.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub workflows: BTreeMap<AppName, WorkflowRun>,
+    /// The kustomizations that have been bases. One that is left alone is deployed only with consent.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bases: BTreeMap<String, Option<Consent>>,
     /// How many objects there were before the changes whose deletions are still to come.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub size_before: Option<usize>,
@@ -82,6 +88,21 @@ pub struct Fallback {
     pub healthy: RevisionId,
     /// Of the version whose rollout failed. That is not tried again.
     pub failed: Option<Seal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkflowRun {
+    /// Of the application. Another begins anew.
+    pub version: Seal,
+    /// The waiting steps that have been reached, by name.
+    pub gates: BTreeMap<String, Passage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Passage {
+    Since(Moment),
+    Passed,
 }
 
 impl InventoryEntry {
@@ -169,6 +190,7 @@ impl Inventory {
                 trusted,
                 rewind,
                 fallbacks,
+                workflows,
                 size_before,
                 ..
             } = it;
@@ -181,15 +203,18 @@ impl Inventory {
                 trusted,
                 rewind,
                 fallbacks,
+                workflows,
                 size_before,
             )
         }
         rest(self) != rest(stored)
+            || self.bases != stored.bases
             || self.objects.iter().map(gist).ne(stored.objects.iter().map(gist))
     }
 
     pub fn awaits_confirmation(&self) -> bool {
         self.previous_source.is_some()
+            || self.bases.values().any(|it| *it == Some(Consent::Awaited))
             || matches!(self.rewind, Some((_, Consent::Awaited)))
             || self.objects.values().any(|entry| entry.deletion == Some(Consent::Awaited))
     }

@@ -32,8 +32,8 @@ pub use api::Write;
 pub use control::Suspension;
 pub use error::ClusterError;
 pub use inventory::{
-    Agreement, Consent, Fallback, Inventory, InventoryEntry, JobRun, MoveRecord, Rest, SourceId,
-    TrustedCommit,
+    Agreement, Consent, Fallback, Inventory, InventoryEntry, JobRun, MoveRecord, Passage, Rest,
+    SourceId, TrustedCommit, WorkflowRun,
 };
 pub use kinds::Kinds;
 pub use lease::{LEADER_LABEL, Leadership};

@@ -9,8 +9,19 @@ use super::{GroupKind, Object, ObjectKey, json, pod_template_path};
 pub const DEPENDS_ON: &str = "stowage.dev/depends-on";
 pub const IGNORE: &str = "stowage.dev/ignore";
 /// Each is `true` or `false`.
-pub const SWITCHES: [&str; 5] =
-    [CORRECT_DRIFT, PRUNE, RECREATE, RESTART_ON_CONFIG_CHANGE, ROLL_BACK];
+pub const SWITCHES: [&str; 8] = [
+    CORRECT_DRIFT,
+    KEEP_WITH_APPLICATION,
+    PRUNE,
+    READ_ONLY,
+    RECREATE,
+    RESTART_ON_CONFIG_CHANGE,
+    ROLL_BACK,
+    SHARED,
+];
+pub const KEEP_WITH_APPLICATION: &str = "stowage.dev/keep-with-application";
+pub const READ_ONLY: &str = "stowage.dev/read-only";
+pub const SHARED: &str = "stowage.dev/shared";
 pub const CORRECT_DRIFT: &str = "stowage.dev/correct-drift";
 pub const PRUNE: &str = "stowage.dev/prune";
 pub const RECREATE: &str = "stowage.dev/recreate";
@@ -39,6 +50,7 @@ impl Object {
         let marks = [
             (self.switch(PRUNE) == Some(false), PRUNE),
             (self.tells_flux("prune", "disabled"), "kustomize.toolkit.fluxcd.io/prune"),
+            (self.switch(READ_ONLY) == Some(true), READ_ONLY),
             (self.is_hands_off(), "Flux's `reconcile: disabled` or `ssa: Ignore`"),
             (is_kept_by_argo, ARGO_OPTIONS),
             (self.listed(HELM_POLICY).any(|it| it.eq_ignore_ascii_case("keep")), HELM_POLICY),
@@ -48,7 +60,9 @@ impl Object {
 
     /// Whether it is never to be written.
     pub fn is_hands_off(&self) -> bool {
-        self.tells_flux("reconcile", "disabled") || self.tells_flux("ssa", "ignore")
+        self.switch(READ_ONLY) == Some(true)
+            || self.tells_flux("reconcile", "disabled")
+            || self.tells_flux("ssa", "ignore")
     }
 
     pub fn is_only_created(&self) -> bool {

@@ -147,6 +147,11 @@ impl Object {
         self.condition(name).is_some_and(|condition| condition["status"] == "True")
     }
 
+    /// Whether it is a Secret whose values SOPS has encrypted. No API server takes it so.
+    pub fn is_encrypted(&self) -> bool {
+        self.0["kind"] == "Secret" && !self.0["sops"].is_null()
+    }
+
     /// The kind that this object defines, if it is a CustomResourceDefinition.
     pub fn defined_kind(&self) -> Option<GroupKind> {
         let (group, kind) = (self.at(&["spec", "group"]), self.at(&["spec", "names", "kind"]));

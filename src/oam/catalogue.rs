@@ -1,6 +1,6 @@
 //! The types that exist elsewhere, to tell "not supported yet" from a typing mistake.
 
-use super::{components, traits};
+use super::{components, policies, traits, workflow};
 use crate::diagnostic::{Diagnostic, Position, closest, quoted_list};
 
 #[derive(Clone, Copy)]
@@ -16,13 +16,7 @@ impl Category {
         let noun = self.noun();
         let supported = self.supported();
         let elsewhere = self.known_elsewhere().split_whitespace();
-        let choices = match self {
-            Self::Policy => {
-                "without policies, an Application goes to the cluster `local`".to_owned()
-            }
-            Self::Step => "order components with `dependsOn` instead".to_owned(),
-            _ => format!("the {noun} types are {}", quoted_list(&supported)),
-        };
+        let choices = format!("the {noun} types are {}", quoted_list(&supported));
         let problem = if elsewhere.clone().any(|known| known == name) {
             Diagnostic::error(format!("the {noun} type `{name}` is not supported yet"))
                 .hint(choices)
@@ -49,35 +43,23 @@ impl Category {
         match self {
             Self::Component => components::TYPES.iter().map(|(name, _)| *name).collect(),
             Self::Trait => traits::TYPES.iter().map(|(name, _)| *name).collect(),
-            Self::Policy | Self::Step => Vec::new(),
+            Self::Policy => policies::TYPES.into(),
+            Self::Step => workflow::TYPES.into(),
         }
     }
 
     /// In KubeVela or in NebulOuS.
     fn known_elsewhere(self) -> &'static str {
         match self {
-            Self::Component => {
-                "cron-task daemon helmchart knative-serving raw ref-objects serverless-platform \
-                 statefulset"
-            }
-            Self::Trait => {
-                "command container-image container-ports cpuscaler gateway hostalias \
-                 hpa ingress init-container json-merge-patch json-patch k8s-update-strategy \
-                 lifecycle nocalhost podsecuritycontext pure-ingress securitycontext \
-                 service-account service-binding startup-probe topologyspreadconstraints"
-            }
-            Self::Policy => {
-                "apply-once garbage-collect override read-only replication resource-update \
-                 shared-resource take-over topology"
-            }
+            Self::Component => "helmchart knative-serving ref-objects serverless-platform",
+            Self::Trait => "nocalhost",
+            Self::Policy => "replication",
             Self::Step => {
-                "apply-component apply-deployment apply-object apply-terraform-config \
-                 apply-terraform-provider build-push-image check-metrics clean-jobs \
-                 collect-service-endpoints create-config delete-config depends-on-app deploy \
-                 deploy-cloud-resource export-data export-service export2config export2secret \
-                 generate-jdbc-connection list-config notification print-message-in-status \
-                 read-config read-object request restart-workflow share-cloud-resource step-group \
-                 suspend vela-cli webhook"
+                "apply-terraform-config apply-terraform-provider build-push-image check-metrics \
+                 clean-jobs collect-service-endpoints create-config delete-config \
+                 deploy-cloud-resource export-service generate-jdbc-connection list-config \
+                 notification read-config read-object request restart-workflow \
+                 share-cloud-resource vela-cli webhook"
             }
         }
     }

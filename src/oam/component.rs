@@ -7,6 +7,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::catalogue::Category;
+use super::policies::Destination;
 use super::{Header, Tier, components, hints, traits};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::{Address, ClusterName, ComponentName, Object, is_dns_label, json};
@@ -24,6 +25,8 @@ pub struct Component {
     pub cluster: ClusterName,
     /// Components of the same application that must be healthy before this one changes.
     pub depends_on: Vec<ComponentName>,
+    /// The place of the workflow's step that deploys it, if there is a workflow.
+    pub step: usize,
     pub manifests: Vec<Manifest>,
 }
 
@@ -58,6 +61,7 @@ struct TraitDeclaration {
 /// What a component type or a trait works with.
 pub struct Context<'a> {
     pub application: &'a str,
+    pub namespace: &'a str,
     pub component: &'a str,
     pub tier: Option<Tier>,
     pub properties: &'a Node,
@@ -96,6 +100,11 @@ impl Context<'_> {
         self.outputs.push(Output { manifest, trait_type, resource: resource.into() });
     }
 
+    /// `output`, for an object that is generated.
+    pub fn emit(&mut self, resource: impl Into<String>, object: Value) {
+        self.output(resource, self.manifest(object));
+    }
+
     pub fn error(&mut self, position: &Position, message: String, hint: impl Into<String>) {
         self.problems.push(Diagnostic::error(message).at(position).hint(hint));
     }
@@ -105,6 +114,7 @@ pub fn render(
     header: &Header,
     index: usize,
     node: &Node,
+    destination: &Destination,
     problems: &mut Vec<Diagnostic>,
 ) -> Option<Component> {
     let path =
@@ -125,23 +135,34 @@ pub fn render(
         );
     }
     let tiers = Tier::of(node);
+    let namespace = destination.namespace.as_ref().unwrap_or(&header.namespace);
     let (mut workloads, mut outputs) = (Vec::new(), None);
     for tier in tiers.iter().copied().map(Some).chain(tiers.is_empty().then_some(None)) {
-        let (workload, beside) = render_variant(header, &declaration, node, tier, problems);
+        let (workload, beside) =
+            render_variant(header, namespace, &declaration, node, tier, problems);
         workloads.extend(workload);
         // The tiers share the Service and all else.
         outputs.get_or_insert(beside);
     }
+    let mut manifests = assemble(header, &declaration, workloads, outputs.unwrap_or_default());
+    for Manifest { object, .. } in &mut manifests {
+        destination
+            .namespace
+            .iter()
+            .for_each(|it| object.set(&["metadata", "namespace"], it.as_str()));
+    }
     Some(Component {
         name: ComponentName::new(name),
-        cluster: ClusterName::local(),
+        cluster: destination.cluster.clone().unwrap_or_else(ClusterName::local),
         depends_on: declaration.depends_on.iter().map(|name| ComponentName::new(name)).collect(),
-        manifests: assemble(header, &declaration, workloads, outputs.unwrap_or_default()),
+        step: 0,
+        manifests,
     })
 }
 
 fn render_variant(
     header: &Header,
+    namespace: &str,
     declaration: &Declaration,
     node: &Node,
     tier: Option<Tier>,
@@ -151,6 +172,7 @@ fn render_variant(
     let properties = node.field_or_empty("properties");
     let mut context = Context {
         application: &header.name,
+        namespace,
         component: name,
         tier,
         properties: &tier.map_or_else(
@@ -189,6 +211,7 @@ fn render_variant(
         };
         let mut context = Context {
             application: &header.name,
+            namespace,
             component: name,
             tier,
             properties: &node.field_or_empty("properties"),

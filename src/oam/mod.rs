@@ -5,8 +5,10 @@ mod component;
 mod components;
 mod dependencies;
 mod hints;
+mod policies;
 mod tiers;
 mod traits;
+mod workflow;
 
 use std::collections::BTreeMap;
 
@@ -14,9 +16,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use self::catalogue::Category;
 pub use self::component::Component;
+use self::policies::Policies;
 pub use self::tiers::Tier;
+pub use self::workflow::{Gate, Workflow};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::is_dns_label;
 use crate::repo::{Decoder, Node};
@@ -60,17 +63,17 @@ pub fn render(
     document: &Node,
     default_namespace: &str,
     problems: &mut Vec<Diagnostic>,
-) -> (Header, Vec<Component>) {
+) -> (Header, Vec<Component>, Workflow) {
     Decoder::new("", problems).with_hints(hints::in_application).decode::<Document>(document);
     let header = read_header(document, default_namespace, problems);
     let spec = document.field_or_empty("spec");
-    refuse_policies_and_steps(&spec, problems);
-    let nodes = spec.field_or_empty("components");
-    let components: Vec<Component> = (nodes.items().iter().enumerate())
-        .filter_map(|(index, node)| component::render(&header, index, node, problems))
-        .collect();
-    dependencies::check(nodes.items(), problems);
-    (header, components)
+    let policies = Policies::read(spec.field_or_empty("policies").items(), problems);
+    let (mut components, workflow) = workflow::lay_out(&header, &spec, &policies, problems);
+    for manifest in components.iter_mut().flat_map(|component| &mut component.manifests) {
+        policies.rules.mark(&mut manifest.object);
+    }
+    dependencies::check(spec.field_or_empty("components").items(), problems);
+    (header, components, workflow)
 }
 
 fn read_header(document: &Node, default_namespace: &str, problems: &mut Vec<Diagnostic>) -> Header {
@@ -103,28 +106,5 @@ fn read_header(document: &Node, default_namespace: &str, problems: &mut Vec<Diag
         position: document.position.clone(),
         labels: text_map("labels"),
         annotations: text_map("annotations"),
-    }
-}
-
-/// Deploying without them would put the application somewhere, or at some time, it should not be.
-fn refuse_policies_and_steps(spec: &Node, problems: &mut Vec<Diagnostic>) {
-    let items = |path| spec.find(path).map_or(&[][..], Node::items);
-    let steps = items(&["workflow", "steps"]);
-    let inner_steps = steps.iter().filter_map(|step| step.get("subSteps")).flat_map(Node::items);
-    let policies = items(&["policies"]).iter().map(|policy| (Category::Policy, policy));
-    for (category, node) in
-        policies.chain(steps.iter().chain(inner_steps).map(|step| (Category::Step, step)))
-    {
-        problems.push(
-            category
-                .refuse(node.text_at(&["type"]).unwrap_or_default(), node.position_of(&["type"])),
-        );
-    }
-    let workflow = spec.field_or_empty("workflow");
-    for (key, field) in workflow.fields().iter().filter(|(key, _)| key != "steps" && key != "mode")
-    {
-        let problem = Diagnostic::error(format!("`workflow.{key}` is not supported yet"));
-        problems
-            .push(problem.at(&field.position).hint("order components with `dependsOn` instead"));
     }
 }

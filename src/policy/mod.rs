@@ -1,24 +1,62 @@
-//! Verdicts of the repository's Nickel rules on the objects that would be applied.
+//! Verdicts of the repository's Nickel rules on the objects that would be applied, and on their plan.
 //!
 //! Evaluation is passed in, since it runs in a child process. This module decides what is asked,
 //! and which application each answer, or each failure, belongs to.
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+mod examples;
+mod subjects;
 
-use crate::diagnostic::{Diagnostic, Position, hide_secret_values};
-use crate::fleet::{Object, json, pod_template_path};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::examples::Example;
+pub use self::examples::try_examples;
+use crate::diagnostic::{Diagnostic, Position};
+use crate::fleet::{AppName, Fleet};
+use crate::plan::Placement;
 use crate::repo::{Manifest, TextFile};
 
-/// Asks for `deny` of one policy, applied to each subject.
+/// Asks for the verdict of one policy on each subject.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
     pub policy: TextFile,
     pub subjects: Vec<Value>,
 }
 
-/// The messages for each subject, in the request's order.
-pub type Response = Result<Vec<Vec<String>>, Failure>;
+pub type Response = Result<Answer, Failure>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    /// In the request's order, and without regard to exemptions.
+    pub messages: Vec<Verdict>,
+    pub exempt: Vec<Exemption>,
+    pub examples: Vec<Example>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Verdict {
+    pub deny: Vec<String>,
+    pub warn: Vec<String>,
+}
+
+/// Of whatever agrees with all that it states.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Exemption {
+    application: Option<String>,
+    namespace: Option<String>,
+    kind: Option<String>,
+    name: Option<String>,
+    reason: String,
+}
+
+/// One application before the rules.
+pub struct Case<'a> {
+    pub name: &'a AppName,
+    pub manifests: Vec<&'a Manifest>,
+    /// `None` if it has not been placed.
+    pub placed: Option<(&'a [Placement], &'a Fleet)>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
@@ -36,17 +74,51 @@ pub enum Cause {
     Machine,
 }
 
-/// The problems of each application, given as its manifests. A rule that cannot be evaluated for
-/// an application refuses it, as a broken lock keeps a door shut.
+impl Failure {
+    fn located(mut self, policy: &TextFile) -> Diagnostic {
+        self.problem.position.get_or_insert_with(|| Position::start_of(&policy.path));
+        self.problem
+    }
+}
+
+impl Answer {
+    fn verdicts(self, subjects: &[Value]) -> impl Iterator<Item = Verdict> {
+        let Self { messages, exempt, .. } = self;
+        messages.into_iter().zip(subjects).map(move |(verdict, subject)| {
+            if exempt.iter().any(|it| it.covers(subject)) { Verdict::default() } else { verdict }
+        })
+    }
+}
+
+impl Exemption {
+    /// One that states nothing covers nothing.
+    fn covers(&self, subject: &Value) -> bool {
+        let object = &subject["object"];
+        let conditions = [
+            (&self.application, &subject["application"]),
+            (&self.namespace, &object["metadata"]["namespace"]),
+            (&self.kind, &object["kind"]),
+            (&self.name, &object["metadata"]["name"]),
+        ];
+        let mut stated = conditions
+            .into_iter()
+            .filter_map(|(wanted, own)| Some(*own == *wanted.as_ref()?))
+            .peekable();
+        stated.peek().is_some() && stated.all(|agrees| agrees)
+    }
+}
+
+/// The problems of each application. A rule that cannot be evaluated for an application refuses it,
+/// as a broken lock keeps a door shut.
 pub fn judge(
     policies: &[TextFile],
-    applications: &[Vec<&Manifest>],
+    cases: &[Case],
     evaluate: &impl Fn(&Request) -> Response,
 ) -> Vec<Vec<Diagnostic>> {
-    let mut problems = vec![Vec::new(); applications.len()];
+    let mut problems = vec![Vec::new(); cases.len()];
     for policy in policies {
         let mut court = Court { policy, evaluate, loads: false };
-        for (all, found) in problems.iter_mut().zip(court.hear(applications)) {
+        for (all, found) in problems.iter_mut().zip(court.hear(cases)) {
             all.extend(found);
         }
     }
@@ -56,64 +128,84 @@ pub fn judge(
 struct Court<'a, E> {
     policy: &'a TextFile,
     evaluate: &'a E,
-    /// Known to work when given no object, so that a failure must come from one.
+    /// Known to work when given no subject, so that a failure must come from one.
     loads: bool,
 }
 
+/// The case that a subject is of, what to call it, and where it is written.
+type Label<'a> = (usize, String, Option<&'a Position>);
+
 impl<E: Fn(&Request) -> Response> Court<'_, E> {
-    fn hear(&mut self, applications: &[Vec<&Manifest>]) -> Vec<Vec<Diagnostic>> {
-        match self.ask(applications) {
-            Ok(messages) => {
-                let mut messages = messages.into_iter();
-                let refusals = |manifests: &Vec<&Manifest>| {
-                    let pairs = manifests.iter().zip(messages.by_ref());
-                    pairs
-                        .flat_map(|(manifest, found)| {
-                            found.into_iter().map(|message| self.refusal(manifest, &message))
-                        })
-                        .collect()
-                };
-                applications.iter().map(refusals).collect()
+    fn hear(&mut self, cases: &[Case]) -> Vec<Vec<Diagnostic>> {
+        let (labels, subjects): (Vec<Label>, _) =
+            cases.iter().enumerate().flat_map(|(index, case)| self.subjects(index, case)).unzip();
+        let request = Request { policy: self.policy.clone(), subjects };
+        match (self.evaluate)(&request) {
+            Ok(answer) => {
+                let mut problems = vec![Vec::new(); cases.len()];
+                for ((index, what, position), Verdict { deny, warn }) in
+                    labels.into_iter().zip(answer.verdicts(&request.subjects))
+                {
+                    let errors = deny
+                        .iter()
+                        .map(|why| Diagnostic::error(format!("{what} is refused: {why}")));
+                    let found = errors.chain(
+                        warn.iter().map(|why| Diagnostic::warning(format!("{what}: {why}"))),
+                    );
+                    let hint = format!("the rule is in {}", self.policy.path);
+                    problems[index].extend(
+                        found
+                            .map(|it| Diagnostic { position: position.cloned(), ..it.hint(&hint) }),
+                    );
+                }
+                problems
             }
-            Err(failure)
-                if applications.len() > 1 && failure.cause == Cause::Rule && self.loads() =>
-            {
-                let (left, right) = applications.split_at(applications.len() / 2);
+            Err(failure) if cases.len() > 1 && failure.cause == Cause::Rule && self.loads() => {
+                drop(request);
+                let (left, right) = cases.split_at(cases.len() / 2);
                 [self.hear(left), self.hear(right)].concat()
             }
-            Err(Failure { mut problem, .. }) => {
-                problem.position.get_or_insert_with(|| Position::start_of(&self.policy.path));
-                vec![vec![problem]; applications.len()]
-            }
+            Err(failure) => vec![vec![failure.located(self.policy)]; cases.len()],
         }
     }
 
     fn loads(&mut self) -> bool {
-        self.loads = self.loads || self.ask(&[]).is_ok();
+        self.loads = self.loads
+            || (self.evaluate)(&Request { policy: self.policy.clone(), subjects: Vec::new() })
+                .is_ok();
         self.loads
     }
 
-    fn ask(&self, applications: &[Vec<&Manifest>]) -> Response {
-        let subjects = applications.iter().flatten().map(|manifest| subject(&manifest.object));
-        (self.evaluate)(&Request { policy: self.policy.clone(), subjects: subjects.collect() })
+    fn subjects<'a>(
+        &self,
+        index: usize,
+        Case { name, manifests, placed }: &Case<'a>,
+    ) -> Vec<(Label<'a>, Value)> {
+        let of_object = |it: &&'a Manifest| {
+            (
+                (index, it.object.key().to_string(), Some(&it.position)),
+                subjects::of_object(name.as_str(), &it.object),
+            )
+        };
+        let mut all: Vec<_> = manifests.iter().map(of_object).collect();
+        let label = |what| (index, what, manifests.first().map(|it| &it.position));
+        // A plan changes far more often than objects, so a policy that has no rule for it is not asked.
+        let placed_for = |ending| placed.filter(|_| self.policy.text.contains(ending));
+        if let Some((placements, fleet)) = placed_for("_plan") {
+            all.push((
+                label(format!("the plan of `{name}`")),
+                subjects::of_plan(name, placements, fleet),
+            ));
+        }
+        for node in placed_for("_node")
+            .into_iter()
+            .flat_map(|(placements, fleet)| subjects::nodes(placements.iter(), fleet))
+        {
+            all.push((
+                label(format!("`{name}` on the node {}", node.name)),
+                subjects::of_node(name, node),
+            ));
+        }
+        all
     }
-
-    fn refusal(&self, manifest: &Manifest, message: &str) -> Diagnostic {
-        Diagnostic::error(format!("{} is refused: {message}", manifest.object.key()))
-            .at(&manifest.position)
-            .hint(format!("the rule is in {}", self.policy.path))
-    }
-}
-
-/// What a rule is given: the object, and its pod and containers wherever its kind keeps them.
-fn subject(object: &Object) -> Value {
-    // A rule that never sees a secret value cannot put one into its message, however encoded.
-    let mut shown = hide_secret_values(&object.0);
-    // An empty key in YAML is a null, which Kubernetes takes as absent. So must the rules.
-    json::drop_nulls(&mut shown);
-    let template = pod_template_path(&object.kind()).unwrap_or(&["spec", "template"]);
-    let pod = json::at(&shown, template)["spec"].as_object().cloned().unwrap_or_default();
-    let lists = ["initContainers", "containers"].into_iter().filter_map(|list| pod.get(list));
-    let containers: Vec<&Value> = lists.flat_map(json::items).collect();
-    json!({"object": shown, "pod": pod, "containers": containers})
 }

@@ -18,6 +18,7 @@ use crate::git::{Merge, Scratch};
 use crate::plan::Explanation;
 use crate::reconcile::{PlanReport, Recording};
 use crate::render::{Memo, Revision, Scopes};
+use crate::tools::kustomize::Kustomize;
 use crate::tools::worker::{self, Limits, TimeLimit, WorkerError};
 
 /// The hidden subcommands under which the binary calls `serve_preview` and `serve_explanation`.
@@ -79,7 +80,11 @@ impl Setting {
     ) -> Result<Revision> {
         let context = self.recording.as_ref().map(|recording| &recording.context);
         let scopes = context.map_or_else(Scopes::built_in, |it| it.scopes());
-        let mut revision = memo.render(id, git.tree(id, &self.path)?, &scopes);
+        let mut revision = memo.render(
+            id,
+            git.tree(id, &self.path)?.map(|it| Kustomize::default().expand(it)),
+            &scopes,
+        );
         context.and_then(|it| it.shard).into_iter().for_each(|shard| revision.keep(shard));
         Ok(revision)
     }

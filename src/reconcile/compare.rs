@@ -100,6 +100,7 @@ impl Examiner<'_> {
             Step {
                 application: name.clone(),
                 component: component.name.clone(),
+                workflow_step: component.step,
                 manifest: manifest.clone(),
                 seen: self.live.sighting(&address.1).cloned(),
                 live: None,
@@ -123,7 +124,7 @@ impl Examiner<'_> {
         };
         let contents: BTreeMap<Address, Fingerprint> = steps
             .iter()
-            .filter(|step| mounted.contains(&step.address))
+            .filter(|step| mounted.contains(&step.address) && !step.manifest.object.is_encrypted())
             .map(|it| (it.address.clone(), content(it)))
             .collect();
         for step in &mut steps {
@@ -220,6 +221,10 @@ impl Examiner<'_> {
             || wanted.is_only_created() && is_new_to_us
         {
             step.finding = Finding::HandsOff;
+            return Ok(());
+        }
+        if wanted.is_encrypted() {
+            step.action = live.is_none().then_some(Action::Create);
             return Ok(());
         }
         if self.agrees(step) || wanted.is_only_created() && live.is_some() {

@@ -9,9 +9,10 @@ use super::roster::{Hold, Roster, Version};
 use super::verdicts::Verdicts;
 use crate::ampl::MetricValues;
 use crate::cluster::Inventory;
-use crate::diagnostic::{Diagnostic, Redactor};
+use crate::diagnostic::{Diagnostic, Redactor, has_errors};
 use crate::fleet::{Address, AppName, Fleet};
 use crate::plan::{self, CheckedPlan, Demand, Demands, Mode, Past, Plan, PlanInput, Refusal};
+use crate::policy::Case;
 use crate::render::Application;
 
 /// Everything besides the repository that a decision depends on.
@@ -40,6 +41,19 @@ pub struct Decision<'a> {
 pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>> {
     loop {
         let active = roster.active();
+        let astray: Vec<_> = active
+            .iter()
+            .filter_map(|it| {
+                Some((&it.application.name, missing_cluster(it.application, world.fleet)?))
+            })
+            .collect();
+        if !astray.is_empty() {
+            let hold = Hold::Refused(Refusal::Unplaced { proven: true });
+            astray
+                .into_iter()
+                .for_each(|(name, problem)| _ = roster.hold(name, hold, vec![problem]));
+            continue;
+        }
         let mut leaving = prune::leaving(&roster, world.inventory);
         let common = Demands::from(Demand::from(world.metrics.clone()));
         let input = PlanInput {
@@ -66,7 +80,8 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
         let plan = plan::plan(&input);
 
         // Policies come first: what they refuse must not be the reason that another has no room.
-        let denied = denials(&active, &plan, world);
+        let (denied, warned): (Vec<_>, Vec<_>) =
+            findings(&active, &plan, world).into_iter().partition(|(_, it)| has_errors(it));
         if !denied.is_empty() {
             denied
                 .into_iter()
@@ -83,6 +98,7 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
         if fell_back {
             continue;
         }
+        warned.into_iter().for_each(|(name, problems)| roster.note(name, problems));
         plan.accepted()
             .for_each(|(name, application)| roster.note(name, application.problems.clone()));
         let accepted: Vec<AppName> = plan.accepted().map(|(name, _)| name.clone()).collect();
@@ -106,8 +122,19 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
     }
 }
 
+fn missing_cluster(application: &Application, fleet: &Fleet) -> Option<Diagnostic> {
+    let component = application.components.iter().find(|it| !fleet.contains_key(&it.cluster))?;
+    let what = if component.cluster.as_str().contains('=') { "with the labels " } else { "" };
+    let problem = Diagnostic::error(format!(
+        "`{}` is to go to a cluster {what}`{}`, and there is none",
+        component.name, component.cluster
+    ));
+    let position = component.manifests.first().map(|it| it.position.clone());
+    Some(Diagnostic { position, ..problem.hint("a reconciler has one cluster, `local`") })
+}
+
 /// Each application answers to the policies of its own revision.
-fn denials<'a>(
+fn findings<'a>(
     active: &[Version<'a>],
     plan: &Plan,
     world: &World,
@@ -121,13 +148,15 @@ fn denials<'a>(
         else {
             continue;
         };
-        let (_, names, manifests) =
+        let (_, names, cases) =
             by_revision.entry(&revision.id).or_insert((&revision.policies, Vec::new(), Vec::new()));
         names.push(&application.name);
-        manifests.push(sized.manifests().map(|(_, manifest)| manifest).collect());
+        let manifests = sized.manifests().map(|(_, manifest)| manifest).collect();
+        let placed = sized.refusal.is_none().then_some((&sized.placements[..], world.fleet));
+        cases.push(Case { name: &application.name, manifests, placed });
     }
-    let judged = by_revision.into_values().flat_map(|(policies, names, manifests)| {
-        names.into_iter().zip(world.verdicts.judge(policies, &manifests, world.redactor))
+    let judged = by_revision.into_values().flat_map(|(policies, names, cases)| {
+        names.into_iter().zip(world.verdicts.judge(policies, &cases, world.redactor))
     });
     judged.filter(|(_, problems)| !problems.is_empty()).collect()
 }

@@ -13,7 +13,7 @@ use super::roster::{Hold, Roster};
 use super::scaling::Scaling;
 use super::step::Step;
 use super::verdicts::Verdicts;
-use super::{prune, rollback};
+use super::{bases, prune, rollback};
 use crate::ampl::MetricValues;
 use crate::cluster::{Cluster, Inventory, Mirror, Observed, Suspension, Wanted};
 use crate::diagnostic::{Diagnostic, Redactor};
@@ -195,6 +195,7 @@ fn roster<'a>(
 ) -> Roster<'a> {
     let Situation { inventory, suspension, key, .. } = *situation;
     let mut roster = Roster::new(head, last_good);
+    bases::hold(&mut roster, inventory);
     for name in key.map(|key| rollback::rolled_back(head, inventory, key)).unwrap_or_default() {
         let healthy = inventory.revisions.get(&name).map_or("", |id| id.short());
         let problem =

@@ -9,6 +9,7 @@ use super::prune::{Fate, brake, fates};
 use super::{ObjectDiff, PlanReport, Retained};
 use crate::ampl::MetricValues;
 use crate::cluster::{Cluster, Suspension};
+use crate::diagnostic::Diagnostic;
 use crate::plan::{Action, Mode, Past};
 use crate::render::Revision;
 use crate::sensor::Sources;
@@ -27,7 +28,8 @@ pub async fn dry_run(
     may_adopt: bool,
     report: &dyn Fn(&str),
 ) -> Result<DryRun> {
-    let (inventory, key) = (cluster.load_inventory().await?, cluster.existing_seal_key().await);
+    let (mut inventory, key) = (cluster.load_inventory().await?, cluster.existing_seal_key().await);
+    super::bases::note(revision, &mut inventory);
     let past = Past { resting: inventory.resting(super::moves::now()), ..Past::default() };
     let situation = Situation {
         inventory: &inventory,
@@ -48,6 +50,14 @@ pub async fn dry_run(
         .iter()
         .filter_map(|step| ObjectDiff::of_step(step, &cluster.instance, &draft.redactor))
         .collect();
+    let shut =
+        draft.steps.iter().filter(|it| it.manifest.object.is_encrypted() && it.action.is_none());
+    let uncompared = shut.map(|step| {
+        let problem =
+            Diagnostic::warning(format!("{} is encrypted, and cannot be compared", step.address.1));
+        problem.at(&step.manifest.position).hint("only the reconciler has its key")
+    });
+    let problems: Vec<Diagnostic> = draft.problems.iter().cloned().chain(uncompared).collect();
     let held = draft.decision.roster.held();
     let mut retained = Vec::new();
     let mut fates = fates(&draft, &inventory, &cluster.instance, &held);
@@ -68,7 +78,7 @@ pub async fn dry_run(
     let plan = PlanReport::new(
         &draft.decision,
         &draft.fleet,
-        &draft.problems,
+        &problems,
         diffs.iter().map(|diff| diff.change.clone()).collect(),
     );
     Ok(DryRun { plan, diffs, retained })

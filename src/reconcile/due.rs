@@ -7,20 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::Draft;
 use super::step::{Finding, Step};
+use super::workflows::Workflows;
 use crate::cluster::Inventory;
 use crate::fleet::{Address, AppName};
 
 /// For each step, whether to write it now.
-pub fn due_steps(draft: &Draft, inventory: &Inventory) -> Vec<bool> {
+pub fn due_steps(draft: &Draft, inventory: &Inventory, workflows: &Workflows) -> Vec<bool> {
     let roster = &draft.decision.roster;
-    let needs = roster
-        .head
-        .applications
-        .iter()
-        .flat_map(|(name, it)| it.depends_on.iter().map(move |needed| (name, needed)));
-    let unready = draft.steps.iter().filter(|step| !step.is_ready()).map(|step| &step.application);
-    let held = roster.entries.keys().filter(|name| roster.is_held(name));
-    let waiting_applications: BTreeSet<&AppName> = waiting(needs, unready.chain(held));
+    let waiting_applications = waiting_applications(draft);
 
     let of_application = |steps: &[Step]| -> Vec<bool> {
         let rollout = steps.first().map(|step| &step.application).filter(|name| {
@@ -30,13 +24,20 @@ pub fn due_steps(draft: &Draft, inventory: &Inventory) -> Vec<bool> {
         let components = components.into_iter().flat_map(|plan| &plan.components);
         let needs =
             components.flat_map(|it| it.depends_on.iter().map(move |needed| (&it.name, needed)));
-        let waiting =
-            waiting(needs, steps.iter().filter(|it| !it.is_ready()).map(|it| &it.component));
+        // A later step's copy of a component is not what the present step's depend on.
+        let begun = || steps.iter().filter(|it| workflows.has_begun(it));
+        let under_way: BTreeSet<_> = begun().map(|it| &it.component).collect();
+        let unbegun = steps.iter().filter(|it| !under_way.contains(&it.component));
+        let waiting = waiting(
+            needs,
+            begun().chain(unbegun).filter(|it| !it.is_ready()).map(|it| &it.component),
+        );
         let is_open = rollout.is_none_or(|name| !waiting_applications.contains(name));
         let is_due = |step: &Step| {
             step.action.is_some()
                 && step.finding != Finding::Refused
                 && !waiting.contains(&step.component)
+                && workflows.has_begun(step)
         };
         steps.iter().map(|step| is_open && is_due(step)).collect()
     };
@@ -55,6 +56,23 @@ pub fn due_steps(draft: &Draft, inventory: &Inventory) -> Vec<bool> {
     steps()
         .map(|(step, due)| *due && !step.configuration.iter().any(|it| behind.contains(it)))
         .collect()
+}
+
+/// Those whose rollout would wait for another application.
+pub fn waiting_applications<'a>(draft: &'a Draft) -> BTreeSet<&'a AppName> {
+    behind(draft, draft.steps.iter().filter(|step| !step.is_ready()).map(|step| &step.application))
+}
+
+/// Those that depend on one of these, or on one that is held.
+pub fn behind<'a>(
+    draft: &'a Draft,
+    others: impl Iterator<Item = &'a AppName>,
+) -> BTreeSet<&'a AppName> {
+    let roster = &draft.decision.roster;
+    let applications = roster.head.applications.iter();
+    let needs =
+        applications.flat_map(|(name, it)| it.depends_on.iter().map(move |needed| (name, needed)));
+    waiting(needs, others.chain(roster.entries.keys().filter(|name| roster.is_held(name))))
 }
 
 /// Those that need, directly or not, one that is not ready. Each of `needs` is a pair of who needs whom.

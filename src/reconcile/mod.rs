@@ -3,6 +3,7 @@
 //! Up to and including `draft` nothing is written, and `plan` and `diff` stop there.
 
 mod apply;
+mod bases;
 mod compare;
 mod contest;
 mod context;
@@ -39,6 +40,7 @@ mod steering;
 mod step;
 mod sweep;
 mod verdicts;
+mod workflows;
 
 pub use context::Context;
 pub use decide::{Decision, World, decide};
@@ -53,8 +55,10 @@ pub use pass::{Reconciler, Settings};
 pub use plan_report::{MoveRow, PlacementRow, PlanReport, PlanState, PlannedApplication};
 pub use publish::{Publisher, status_branch};
 pub use record::{Record, Recording, SNAPSHOT_FILE};
+pub use revisions::read_age_keys;
 pub use roster::{AT_LAST_GOOD, Hold, Roster};
 pub use run::{Audience, Once};
 pub use status::{ApplicationStatus, NodeChoice, Retained, State, StatusReport};
 pub use steering::Webhook;
 pub use verdicts::Verdicts;
+pub use workflows::Phase;

@@ -19,6 +19,7 @@ use crate::metric::SloStatus;
 use crate::plan::{
     self, Demands, Explanation, Mode, Past, Plan, PlanInput, TradeOffs, changes_from_snapshot,
 };
+use crate::policy::Case;
 use crate::render::{Application, Revision};
 use crate::repo::SnapshotFile;
 use crate::scale::Standstill;
@@ -116,13 +117,16 @@ impl<'a> Outlook<'a> {
         let own = self.revision.applications.values().filter(|_| !self.is_survey);
         let valid = own.clone().filter(|application| application.is_valid());
         // The empty one is there so that a policy is tried even when no application is valid.
-        let manifests: Vec<Vec<_>> = valid
+        let (nobody, judge, policies) =
+            (AppName::new(""), Verdicts::default(), &self.revision.policies);
+        let written = valid
             .clone()
-            .map(|application| application.manifests().collect())
-            .chain([Vec::new()])
-            .collect();
-        let verdicts =
-            Verdicts::default().judge(&self.revision.policies, &manifests, &self.redactor());
+            .map(|it| (&it.name, it.manifests().collect()))
+            .chain([(&nobody, Vec::new())]);
+        let cases: Vec<Case> =
+            written.map(|(name, manifests)| Case { name, manifests, placed: None }).collect();
+        let mut verdicts = judge.judge(policies, &cases, &self.redactor());
+        verdicts.extend(policies.iter().map(|policy| judge.try_examples(policy)));
         own.flat_map(|application| {
             [application.problems.clone(), application.unsupplied_params()].concat()
         })

@@ -22,9 +22,10 @@ use super::scaling::Scaling;
 use super::status::{self, Progress};
 use super::steering::{self, Steering, Webhook};
 use super::step::Finding;
-use super::{moves, rollback, sweep};
+use super::workflows::{Phase, Workflows};
+use super::{bases, moves, rollback, sweep};
 use crate::cluster::{Cluster, Inventory, InventoryEntry, SourceId, Suspension};
-use crate::fleet::{Address, AppName, RevisionId, SealKey};
+use crate::fleet::{Address, AppName, Moment, RevisionId, SealKey};
 use crate::git::Source;
 use crate::plan::{Action, Change, Mode, Past};
 use crate::render::{Scopes, Shard};
@@ -40,6 +41,7 @@ pub struct Settings {
     pub path: String,
     pub shard: Option<Shard>,
     pub allowed_signers: Option<PathBuf>,
+    pub age_key_file: Option<PathBuf>,
     pub may_adopt: bool,
     pub steering: Option<Webhook>,
 }
@@ -147,6 +149,7 @@ impl Reconciler {
         let rendered = &self.revisions.rendered;
         let head = rendered.get(id).with_context(|| format!("commit {id} was not rendered"))?;
         inventory.size_before.get_or_insert(inventory.objects.len());
+        bases::note(head, &mut inventory);
         if self.settings.shard.is_some() {
             expiry::inherit(&self.cluster, head, &mut inventory).await?;
         }
@@ -198,7 +201,8 @@ impl Reconciler {
             }
         };
 
-        let is_due = due_steps(&draft, &inventory);
+        let workflows = Workflows::advance(&draft, &mut inventory, &self.key, Moment::now());
+        let is_due = due_steps(&draft, &inventory, &workflows);
         let listed = inventory.objects.len();
         for (step, _) in
             draft.steps.iter().zip(&is_due).filter(|(it, due)| **due || it.action.is_none())
@@ -237,7 +241,14 @@ impl Reconciler {
         let suspension = self.suspension.subscribe();
         let failures =
             apply(&mut self.cluster, due.collect(), &draft.redactor, &suspension).await?;
-        let mut progress = Progress { failures, unsteered, ..Progress::default() };
+        // The writes may have ended a step, so that the next pass can begin another.
+        let before = workflows;
+        let workflows = Workflows::advance(&draft, &mut inventory, &self.key, Moment::now());
+        let goes_on = workflows.at(Phase::Waiting).next().is_some() || workflows.0 != before.0;
+        let incomplete =
+            workflows.at(Phase::Suspended).chain(workflows.at(Phase::Waiting)).cloned().collect();
+        let mut progress =
+            Progress { failures, unsteered, incomplete, workflows, ..Progress::default() };
         let unfinished = note_writes(&draft, &intended, &self.key, &mut inventory, &mut progress);
         let unsettled = draft.steps.iter().zip(&intended).filter(|(_, it)| it.is_some());
         let unsettled = unsettled.map(|(step, _)| &step.application).collect();
@@ -271,7 +282,8 @@ impl Reconciler {
         );
         let status =
             status::report(&self.cluster.instance, &self.cluster_id, &draft, &inventory, progress);
-        let has_more = goes_back || moves::are_under_way(&draft, &inventory, &suspension.borrow());
+        let has_more =
+            goes_back || goes_on || moves::are_under_way(&draft, &inventory, &suspension.borrow());
         let context = Context::new(mode, &self.settings, &self.cluster);
         let inventory = Arc::clone(self.inventory.insert(Arc::new(inventory)));
         Ok(Record::new(status, plan, draft, context, inventory, self.journal.clone(), has_more))

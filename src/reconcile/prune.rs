@@ -7,6 +7,7 @@ use anyhow::Result;
 use super::draft::Draft;
 use super::roster::Roster;
 use crate::cluster::{ClusterError, Consent, Inventory, InventoryEntry, ownership};
+use crate::fleet::manner::KEEP_WITH_APPLICATION;
 use crate::fleet::{Address, AppName, InstanceName, Object, ObjectKey, SYSTEM_NAMESPACE};
 use crate::render::Revision;
 use crate::repo::PruneOptIns;
@@ -190,6 +191,11 @@ pub fn judge<'a>(
             Some(new) if !head.applications.contains_key(owner) => Some(format!(
                 "`{owner}` may have been renamed to `{new}`, which is not applied yet"
             )),
+            _ if head.applications.contains_key(owner)
+                && live.switch(KEEP_WITH_APPLICATION) == Some(true) =>
+            {
+                Some(format!("it is marked to be kept for as long as `{owner}` is in Git"))
+            }
             _ => match namesakes.get(key.name.as_str()).or(namesakes.get(owner.as_str())) {
                 Some(held) => {
                     Some(format!("it may have moved to `{held}`, which is not applied yet"))

@@ -1,6 +1,6 @@
 //! What a pass leaves behind, and the files of the status branch that are made of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context as _, Result};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::context::Context;
 use super::draft::Draft;
 use super::news::{Journal, Substance};
-use super::{PlanReport, StatusReport, markdown, status_branch};
+use super::{PlanReport, State, StatusReport, markdown, status_branch};
 use crate::cluster::{Inventory, Observed};
 use crate::diagnostic::Redactor;
 use crate::fleet::{AppName, InstanceName, Moment, Shared};
@@ -28,6 +28,8 @@ pub struct Record {
     pub plan: PlanReport,
     /// Whether the next pass should come soon, as for a move or a rollback.
     pub has_more: bool,
+    /// The applications that wait for one which needs someone to act.
+    pub(super) stalled: BTreeSet<AppName>,
     pub outlines: BTreeMap<AppName, Outline>,
     time: Moment,
     substance: OnceLock<Substance>,
@@ -51,6 +53,9 @@ impl Record {
         journal: Journal,
         has_more: bool,
     ) -> Self {
+        let paused = status.applications.iter().filter(|it| it.state == State::Suspended);
+        let stalled =
+            super::due::behind(&draft, paused.map(|it| &it.name)).into_iter().cloned().collect();
         let planned = draft.decision.plan.applications.iter();
         let outlines =
             planned.map(|(name, it)| (name.clone(), Outline::of(&it.components))).collect();
@@ -60,6 +65,7 @@ impl Record {
             status,
             plan,
             has_more,
+            stalled,
             outlines,
             time: Moment::now(),
             substance: OnceLock::new(),

@@ -1,20 +1,26 @@
 //! The commits that a reconciler works with, rendered; and whether the newest may be trusted.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result, anyhow};
 
 use super::Settings;
 use crate::cluster::{Consent, Inventory, TrustedCommit};
 use crate::diagnostic::Diagnostic;
-use crate::fleet::RevisionId;
+use crate::fleet::{Fingerprint, RevisionId};
 use crate::git::{AllowedSigners, Source};
-use crate::render::{Memo, Revision, Scopes};
+use crate::render::{AgeKeys, Memo, Revision, Scopes};
+use crate::repo::TextFile;
+use crate::tools::kustomize::Kustomize;
 
 pub struct Revisions {
     source: Arc<Source>,
     memo: Memo,
+    kustomize: Kustomize,
+    /// Of the file of age keys, with which what is rendered was opened.
+    keys: Option<Fingerprint>,
     /// What is rendered holds only for these.
     scopes: Scopes,
     pub rendered: BTreeMap<RevisionId, Revision>,
@@ -27,6 +33,8 @@ impl Revisions {
         Self {
             source,
             memo: Memo::default(),
+            kustomize: Kustomize::default(),
+            keys: None,
             scopes: Scopes::built_in(),
             rendered: BTreeMap::new(),
             distrusted: None,
@@ -43,6 +51,12 @@ impl Revisions {
         settings: &Settings,
     ) -> Result<()> {
         let distrust = self.distrust(head, inventory, settings)?;
+        let (keys, fingerprint) =
+            settings.age_key_file.as_deref().map(read_age_keys).transpose()?.unzip();
+        if std::mem::replace(&mut self.keys, fingerprint) != fingerprint {
+            self.rendered.clear();
+        }
+        let keys = keys.unwrap_or_default();
         let fallbacks = inventory.fallbacks.values().map(|it| &it.healthy);
         let trusted = inventory.trusted.iter().map(|it| &it.id);
         let needed: BTreeSet<_> =
@@ -65,7 +79,9 @@ impl Revisions {
                 Err(_) if id != head => continue,
                 tree => tree?,
             };
-            let mut revision = self.memo.render(id, tree, &self.scopes);
+            let mut revision =
+                self.memo.render(id, tree.map(|it| self.kustomize.expand(it)), &self.scopes);
+            revision.decrypt(&keys);
             settings.shard.into_iter().for_each(|shard| revision.keep(shard));
             self.rendered.insert(id.clone(), revision);
         }
@@ -128,4 +144,12 @@ impl Revisions {
         inventory.trusted = Some(TrustedCommit { id: id.clone(), time });
         Ok(None)
     }
+}
+
+/// It is read for each pass, so that keys can rotate.
+pub fn read_age_keys(path: &Path) -> Result<(AgeKeys, Fingerprint)> {
+    let name = path.display().to_string();
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    let file = TextFile::decode(&name.into(), &bytes).map_err(|why| anyhow!(why.headline()))?;
+    Ok((AgeKeys::parse(&file)?, Fingerprint::of_bytes(&bytes)))
 }

@@ -5,16 +5,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::draft::Draft;
 use crate::cluster::health::Health;
 use crate::cluster::{Fallback, Inventory};
-use crate::fleet::{AppName, Fingerprint, RevisionId, Seal, SealKey};
+use crate::fleet::{AppName, RevisionId, SealKey};
 use crate::render::{Application, Revision};
 
 /// The applications whose newest version is the one that failed.
 pub fn rolled_back(head: &Revision, inventory: &Inventory, key: &SealKey) -> BTreeSet<AppName> {
     let has_failed = |(name, fallback): &(&AppName, &Fallback)| {
         let application = head.applications.get(name).filter(|it| asks(head, it));
-        application.is_some_and(|it| {
-            fallback.failed.is_some() && fallback.failed == Some(version(it, key))
-        })
+        application
+            .is_some_and(|it| fallback.failed.is_some() && fallback.failed == Some(it.version(key)))
     };
     inventory.fallbacks.iter().filter(has_failed).map(|(name, _)| name.clone()).collect()
 }
@@ -48,9 +47,9 @@ pub fn note(
             && let Some(fallback) = inventory.fallbacks.get_mut(name)
             && let Some(healthy) =
                 rendered.get(&fallback.healthy).and_then(|it| it.applications.get(name))
-            && version(healthy, key) != version(application, key)
+            && healthy.version(key) != application.version(key)
         {
-            fallback.failed = Some(version(application, key));
+            fallback.failed = Some(application.version(key));
             inventory.revisions.insert(name.clone(), fallback.healthy.clone());
             goes_back = true;
         }
@@ -60,10 +59,4 @@ pub fn note(
 
 fn asks(revision: &Revision, application: &Application) -> bool {
     application.manifests().any(|manifest| revision.config.apply.rolls_back(&manifest.object))
-}
-
-/// The same in each commit that leaves the application alone.
-fn version(application: &Application, key: &SealKey) -> Seal {
-    let model = Fingerprint::of(&application.sizing.as_ref().map(|sizing| &sizing.digest));
-    key.seal(application.manifests().map(|manifest| manifest.object.fingerprint()).chain([model]))
 }

@@ -78,6 +78,14 @@ impl<'a> Roster<'a> {
             let mut problems =
                 current.map(|version| version.application.problems.clone()).unwrap_or_default();
             problems.extend(head.problems.iter().filter(|problem| problem.is_error()).cloned());
+            let is_new_overlay = !last_good.contains_key(name)
+                && current.is_some_and(|it| it.application.kustomization().is_some());
+            problems.extend(head.unbuilt.iter().filter(|_| is_new_overlay).map(|file| {
+                Diagnostic::error(format!(
+                    "`{name}` may only be a base of {file}, which cannot be built"
+                ))
+                .hint("mend that first")
+            }));
             // An unreadable file does not say whose it is, but the last good revision does.
             for file in earlier.iter().flat_map(|version| &version.application.files) {
                 let stand_in = head

@@ -47,8 +47,8 @@ impl Reconciler {
         // No later pass would catch up with a slow sensor.
         self.scaling.patience = once.timeout;
         let revision = self.source.resolve(&self.settings.reference)?;
-        let is_open = |application: &&ApplicationStatus| match application.state {
-            State::Waiting => true,
+        let is_open = |record: &Record, application: &ApplicationStatus| match application.state {
+            State::Waiting => !record.stalled.contains(&application.name),
             State::Applied => once.wait_for_health && !application.healthy,
             _ => false,
         };
@@ -63,7 +63,7 @@ impl Reconciler {
                 notices::tell(&self.cluster, audience.chat.as_ref(), &events).await;
                 told = Some(record.status.clone());
             }
-            let mut open = record.status.applications.iter().filter(is_open);
+            let mut open = record.status.applications.iter().filter(|it| is_open(&record, it));
             let may_progress = record.has_more
                 || open
                     .any(|application| !application.unhealthy.iter().any(|object| object.failed));
@@ -85,7 +85,7 @@ impl Reconciler {
         log_news(None, &record.status);
         let published = publish(&self.cluster, &audience.publisher, &record, &audience.feeds).await;
         let owns_branch = !published.as_ref().is_err_and(|error| error.is::<ForeignBranch>());
-        let is_done = !record.status.applications.iter().any(|application| is_open(&application));
+        let is_done = !record.status.applications.iter().any(|it| is_open(&record, it));
         let not_committed = published.err().map(|error| format!("{error:#}"));
         Ok((StatusReport { not_committed, ..record.status.clone() }, is_done && owns_branch))
     }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::draft::Draft;
 use super::roster::Hold;
 use super::step::Finding;
+use super::workflows::{Phase, StepStatus, Workflows};
 use crate::cluster::health::Health;
 use crate::cluster::{Inventory, Sighting};
 use crate::diagnostic::{Diagnostic, count, has_errors, printable};
@@ -60,6 +61,9 @@ pub struct ApplicationStatus {
     /// The last commit at which it was applied whole.
     pub revision: Option<RevisionId>,
     pub unhealthy: Vec<Unhealthy>,
+    /// The steps of its workflow, while that is being rolled out or has something to say.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workflow: Vec<StepStatus>,
     /// The objects that differ from Git, and are left so.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drifted: Vec<String>,
@@ -108,6 +112,7 @@ pub struct Progress {
     /// Applications with an object still to be written.
     pub incomplete: BTreeSet<AppName>,
     pub retained: Vec<Retained>,
+    pub workflows: Workflows,
     /// Why pods are not pinned, if they are not.
     pub unsteered: Option<String>,
 }
@@ -154,6 +159,12 @@ pub fn report(
     }
     let applications = draft.decision.roster.entries.iter().map(|(name, entry)| {
         let failures = progress.failures.remove(name).unwrap_or_default();
+        let mut workflow = progress.workflows.0.remove(name).unwrap_or_default();
+        let is_paused = workflow.iter().any(|step| step.phase == Phase::Suspended)
+            && !workflow.iter().any(|step| matches!(step.phase, Phase::Running | Phase::Waiting));
+        if !progress.incomplete.contains(name) {
+            workflow.retain(|step| step.phase == Phase::Succeeded && step.message.is_some());
+        }
         let state = match entry.hold {
             Some(Hold::Refused(Refusal::Invalid) | Hold::Denied) => State::Invalid,
             Some(Hold::Refused(Refusal::Unplaced { .. })) => State::Unplaced,
@@ -161,6 +172,7 @@ pub fn report(
             Some(Hold::RolledBack) => State::RolledBack,
             Some(Hold::Suspended) => State::Suspended,
             None if !failures.is_empty() => State::Failed,
+            None if is_paused => State::Suspended,
             None if progress.incomplete.contains(name) => State::Waiting,
             None => State::Applied,
         };
@@ -178,6 +190,7 @@ pub fn report(
             healthy: unhealthy.is_empty() && revision.is_some() && state != State::Waiting,
             revision,
             unhealthy,
+            workflow,
             drifted: drifted.remove(name).unwrap_or_default(),
             slos: reading.slos.clone(),
             anomalies: reading.anomalies.clone(),

@@ -14,6 +14,7 @@ const CONFIGURATION: [&str; 3] = ["metadata", "annotations", "stowage.dev/config
 pub struct Step {
     pub application: AppName,
     pub component: ComponentName,
+    pub workflow_step: usize,
     pub address: Address,
     pub manifest: Manifest,
     /// `None` if it does not exist.

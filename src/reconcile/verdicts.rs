@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use crate::diagnostic::{Diagnostic, Redactor};
-use crate::policy::{self, Cause, Request, Response};
-use crate::repo::{Manifest, TextFile};
+use crate::policy::{self, Case, Cause, Request, Response};
+use crate::repo::TextFile;
 use crate::tools::nickel;
 
 #[derive(Default)]
@@ -25,21 +25,24 @@ impl Verdicts {
     pub fn judge(
         &self,
         policies: &[TextFile],
-        applications: &[Vec<&Manifest>],
+        cases: &[Case],
         redactor: &Redactor,
     ) -> Vec<Vec<Diagnostic>> {
-        policy::judge(policies, applications, &|request| {
+        policy::judge(policies, cases, &|request| {
             // A rule can quote an object that shares a value with a Secret.
             let mut response = self.respond(request);
             match &mut response {
-                Ok(messages) => messages
-                    .iter_mut()
-                    .flatten()
+                Ok(answer) => (answer.messages.iter_mut())
+                    .flat_map(|it| it.deny.iter_mut().chain(&mut it.warn))
                     .for_each(|message| *message = redactor.text(message)),
                 Err(failure) => failure.problem.message = redactor.text(&failure.problem.message),
             }
             response
         })
+    }
+
+    pub fn try_examples(&self, policy: &TextFile) -> Vec<Diagnostic> {
+        policy::try_examples(policy, &|request| self.respond(request))
     }
 
     fn respond(&self, request: &Request) -> Response {

@@ -173,6 +173,14 @@ impl Binder<'_> {
         else {
             return Ok(Vec::new());
         };
+        if self.rendered.iter().filter(|it| it.name == component.name).count() > 1 {
+            let message = format!(
+                "`{name}` would size `{}`, which is deployed more than once",
+                component.name
+            );
+            return Err(Diagnostic::error(message)
+                .hint("size each copy with an `override`, or make each an Application"));
+        }
         let target = |manifest| Target { component: component.name.clone(), manifest };
         Ok(workloads(name, field, component)?.into_iter().map(target).collect())
     }

@@ -1,10 +1,30 @@
 //! Finds objects that are rendered twice. Applying both would make them overwrite each other for ever.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Application;
 use crate::diagnostic::{Diagnostic, Position};
-use crate::fleet::AppName;
+use crate::fleet::manner::SHARED;
+use crate::fleet::{AppName, pod_template_path};
+use crate::repo::Manifest;
+
+/// Of an object that several applications mark as shared, only the first that is valid keeps its copy.
+pub fn share(applications: &mut BTreeMap<AppName, Application>) {
+    let mut taken = BTreeSet::new();
+    let (valid, invalid): (Vec<_>, Vec<_>) =
+        applications.values_mut().partition(|it| it.is_valid());
+    for component in valid.into_iter().chain(invalid).flat_map(|it| &mut it.components) {
+        let (cluster, mut is_first) = (&component.cluster, true);
+        component.manifests.retain(|Manifest { object, .. }| {
+            // A model may size a component's workload, and finds that by its place.
+            let is_workload =
+                std::mem::take(&mut is_first) && pod_template_path(&object.kind()).is_some();
+            object.switch(SHARED) != Some(true)
+                || is_workload
+                || taken.insert((cluster.clone(), object.key()))
+        });
+    }
+}
 
 pub fn report(applications: &mut BTreeMap<AppName, Application>) {
     let mut first_seen: foldhash::HashMap<_, (&AppName, &Position)> = Default::default();

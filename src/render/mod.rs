@@ -5,6 +5,7 @@
 mod binding;
 mod companions;
 mod conflicts;
+mod copies;
 mod field;
 mod memo;
 mod order;
@@ -12,16 +13,18 @@ mod outline;
 mod part;
 mod scopes;
 mod shard;
+mod sops;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use binding::{Binding, Sizing, Target, Unit};
-pub use field::Dimension;
+pub use field::{Dimension, Field, WHAT_CAN_BE_SET};
 pub use memo::Memo;
 pub use outline::{Outline, OutlinedComponent};
 pub use scopes::Scopes;
 pub use shard::{Elsewhere, Shard};
+pub use sops::AgeKeys;
 
 use self::companions::Companions;
 use self::part::Part;
@@ -29,12 +32,13 @@ use crate::ampl::{Declared, MetricValues, unused_values};
 use crate::diagnostic::{Diagnostic, Position, has_errors};
 use crate::fleet::manner::DEPENDS_ON;
 use crate::fleet::{
-    Address, AppName, ClusterName, ComponentName, Object, RevisionId, pod_template_path,
+    Address, AppName, ClusterName, ComponentName, Fingerprint, Object, RevisionId, Seal, SealKey,
+    pod_template_path,
 };
 use crate::metric::{MetricModel, SloStatus};
 pub use crate::oam::Component;
-use crate::oam::Header;
-use crate::repo::{Config, Folder, Manifest, Repository, SnapshotFile, TextFile};
+use crate::oam::{Header, Workflow};
+use crate::repo::{AS_BUILT, Config, Folder, Manifest, Repository, SnapshotFile, TextFile};
 
 /// Everything that one commit, or one working tree, asks for.
 #[derive(Debug)]
@@ -49,6 +53,10 @@ pub struct Revision {
     pub lone_slos: Vec<(AppName, SloStatus)>,
     pub recorded_metrics: Option<SnapshotFile>,
     pub elsewhere: Elsewhere,
+    /// A kustomization that cannot be built, so that its bases are not all known.
+    pub unbuilt: Option<Arc<str>>,
+    /// The kustomizations that another refers to.
+    pub bases: BTreeSet<Arc<str>>,
     /// What belongs to no application. An error here holds them all.
     pub problems: Vec<Diagnostic>,
 }
@@ -64,6 +72,7 @@ pub struct Application {
     pub components: Vec<Component>,
     /// The applications that must be healthy before this one changes.
     pub depends_on: BTreeSet<AppName>,
+    pub workflow: Workflow,
     pub sizing: Option<Sizing>,
     pub metrics: Option<Arc<MetricModel>>,
     pub problems: Vec<Diagnostic>,
@@ -119,6 +128,7 @@ impl Revision {
                 name: component,
                 cluster,
                 depends_on: Vec::new(),
+                step: 0,
                 manifests: vec![Manifest { object: object.into(), position }],
             };
             self.applications.insert(
@@ -165,6 +175,7 @@ impl Application {
             namespace: String::new(),
             files,
             components,
+            workflow: Workflow::default(),
             sizing: None,
             metrics: None,
             problems,
@@ -181,6 +192,17 @@ impl Application {
                 .hint("define it in a metric model beside the Application, or give it a value here")
         };
         params.filter(|param| param.is_used && !param.has_value).map(warn).collect()
+    }
+
+    /// The one that it is built from, if any.
+    pub fn kustomization(&self) -> Option<&str> {
+        self.files.iter().find_map(|file| file.strip_suffix(AS_BUILT))
+    }
+
+    /// The same in each commit that leaves the application alone.
+    pub fn version(&self, key: &SealKey) -> Seal {
+        let model = Fingerprint::of(&self.sizing.as_ref().map(|sizing| &sizing.digest));
+        key.seal(self.manifests().map(|manifest| manifest.object.fingerprint()).chain([model]))
     }
 
     pub fn is_valid(&self) -> bool {
@@ -244,6 +266,7 @@ fn assemble<'a>(
         Application::new(path, Origin::UnreadableFile, Vec::new(), problems)
     });
     let mut applications = name_uniquely(declared, plain.chain(stand_ins));
+    conflicts::share(&mut applications);
     conflicts::report(&mut applications);
     if !repository.is_single_file {
         order::check(&mut applications);
@@ -262,6 +285,8 @@ fn assemble<'a>(
         lone_slos,
         recorded_metrics: repository.recorded_metrics,
         elsewhere: Elsewhere::default(),
+        unbuilt: repository.unbuilt,
+        bases: repository.bases,
     }
 }
 
@@ -271,6 +296,7 @@ fn folder_application(path: &str, folder: Folder) -> Application {
         name: ComponentName::new(name),
         cluster: ClusterName::local(),
         depends_on: Vec::new(),
+        step: 0,
         manifests,
     };
     let (workloads, others): (Vec<_>, Vec<_>) = folder

@@ -51,7 +51,8 @@ pub fn check(applications: &mut BTreeMap<AppName, Application>) {
     for (name, problem) in found {
         let Some(application) = applications.get_mut(&name) else { continue };
         let marked = application.manifests().find(|it| it.object.annotation(DEPENDS_ON).is_some());
-        let position = marked.map(|manifest| manifest.position.clone());
+        let position =
+            marked.or(application.manifests().next()).map(|manifest| manifest.position.clone());
         application.problems.push(Diagnostic { position, ..problem });
     }
 }

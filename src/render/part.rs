@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::field::{self, Marker};
 use super::{Application, Origin, Scopes};
 use crate::diagnostic::{Diagnostic, has_errors};
-use crate::fleet::{Admission, GroupKind, Workload};
+use crate::fleet::{Admission, AppName, GroupKind, Workload};
 use crate::oam::{self, Header, MODEL_ANNOTATION};
 use crate::repo::{self, Content, Folder, Manifest, Node, Repository};
 
@@ -36,10 +36,13 @@ impl Part {
         let written = |mut document: Node| {
             let mut problems = Vec::new();
             let markers = field::take_markers(&mut document, &mut problems);
-            let (header, components) = oam::render(&document, &known.namespace, &mut problems);
+            let (header, components, workflow) =
+                oam::render(&document, &known.namespace, &mut problems);
             let mut application =
                 Application::new(&header.name, Origin::Application, components, problems);
             application.files.insert(Arc::clone(&document.position.file));
+            application.depends_on.extend(workflow.needs.iter().map(|name| AppName::new(name)));
+            application.workflow = workflow;
             application.namespace.clone_from(&header.namespace);
             let names_model =
                 document.find(&["metadata", "annotations", MODEL_ANNOTATION]).is_some();
@@ -76,6 +79,7 @@ impl Part {
                 problems,
             );
         }
+        applications.iter_mut().for_each(|it| super::copies::settle(&mut it.application));
         Self {
             applications,
             folders,

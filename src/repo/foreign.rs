@@ -1,67 +1,53 @@
 //! Files that are meant for another tool. Applying them raw would do harm, so they are named and held.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::path::{file_name, folder_of, folders_above, resolve};
-use super::{Content, Node, TextFile, Tree, parse_yaml};
+use super::path::{file_name, folder_of, folders_above};
+use super::{Node, Tree};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::manner::FLUX_PREFIX;
 
-/// Kustomize and chart folders, and the files elsewhere that they refer to.
-#[derive(Default)]
-pub struct ToolFolders {
+/// How each value begins that SOPS has encrypted.
+pub const CIPHERTEXT: &str = "ENC[AES256_GCM,";
+
+/// By folder.
+pub struct Charts {
     pub problems: BTreeMap<String, Diagnostic>,
-    referred_to: BTreeSet<String>,
 }
 
-impl ToolFolders {
+impl Charts {
     pub fn find(tree: &Tree) -> Self {
-        let mut found = Self::default();
-        for path in tree.files.keys().chain(tree.unreadable.keys()) {
-            let what = match file_name(path).to_lowercase().as_str() {
-                "kustomization.yaml" | "kustomization.yml" | "kustomization" => "Kustomize folders",
-                "chart.yaml" => "Helm charts",
-                _ => continue,
-            };
-            let problem = Diagnostic::error(format!("{what} are not supported yet"))
-                .at(&Position::start_of(path))
-                .hint(
+        let files = tree.files.keys().chain(tree.unreadable.keys());
+        let problem = |path: &Arc<str>| {
+            let problem = Diagnostic::error("Helm charts are not supported yet")
+                .at(&Position::start_of(path));
+            (
+                folder_of(path).to_owned(),
+                problem.hint(
                     "commit the rendered objects instead, and list this folder in .stowageignore",
-                );
-            found.problems.insert(folder_of(path).to_owned(), problem);
-            let file = tree.files.get(path).and_then(|bytes| TextFile::decode(path, bytes).ok());
-            for document in file.and_then(|file| parse_yaml(&file).ok()).unwrap_or_default() {
-                found.note_references(folder_of(path), &document);
-            }
-        }
-        found
-    }
-
-    fn note_references(&mut self, folder: &str, node: &Node) {
-        match &node.content {
-            Content::Text(text) if text.starts_with("../") => {
-                self.referred_to.extend(resolve(folder, text).filter(|path| !path.is_empty()));
-            }
-            Content::List(items) => {
-                items.iter().for_each(|item| self.note_references(folder, item))
-            }
-            Content::Map(fields) => {
-                fields.iter().for_each(|(_, field)| self.note_references(folder, field))
-            }
-            _ => {}
+                ),
+            )
+        };
+        Self {
+            problems: files
+                .filter(|path| file_name(path).eq_ignore_ascii_case("Chart.yaml"))
+                .map(problem)
+                .collect(),
         }
     }
 
     pub fn claim(&self, path: &str) -> bool {
-        self.referred_to.contains(path)
-            || folders_above(path).any(|folder| self.problems.contains_key(folder))
+        folders_above(path).any(|folder| self.problems.contains_key(folder))
     }
 }
 
+/// In any other kind, its values would show in diffs and on the status branch.
 pub fn ciphertext(document: &Node) -> Option<Diagnostic> {
-    let problem = Diagnostic::error("SOPS ciphertext is not supported yet")
-        .at(&document.get("sops")?.position);
-    Some(problem.hint("create the Secret in the cluster by other means"))
+    let sops = document.get("sops").filter(|_| document.text_at(&["kind"]) != Some("Secret"))?;
+    let problem =
+        Diagnostic::error("SOPS ciphertext can stand only in a Secret").at(&sops.position);
+    Some(problem.hint("move the values into one, and refer to that"))
 }
 
 pub fn unsupported_document(document: &Node) -> Option<Diagnostic> {
@@ -75,9 +61,13 @@ pub fn unsupported_document(document: &Node) -> Option<Diagnostic> {
     if let Some(problem) = ciphertext(document) {
         return Some(problem);
     }
+    if group == "kustomize.config.k8s.io" {
+        let problem = Diagnostic::error("a kustomization is only built with its folder")
+            .at(&document.position);
+        return Some(problem.hint("call the file kustomization.yaml, and name the folder instead"));
+    }
     let tool = match group {
         "core.oam.dev" => Some("KubeVela"),
-        "kustomize.config.k8s.io" => Some("Kustomize"),
         "kustomize.toolkit.fluxcd.io" | "helm.toolkit.fluxcd.io" => Some("Flux"),
         _ => None,
     };

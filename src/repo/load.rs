@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::foreign::{ToolFolders, ciphertext};
+use super::foreign::{CIPHERTEXT, Charts, ciphertext};
 use super::marker;
 use super::path::{extension, file_name, folder_of};
 use super::yaml::parse_documents;
@@ -17,11 +17,11 @@ use crate::fleet::ClusterName;
 /// Takes out the files that can each be read by themselves, with `load_documents`. Each comes with
 /// whether a model lies beside it.
 pub fn take_documents(tree: &mut Tree) -> Vec<(Arc<str>, Vec<u8>, bool)> {
-    let tool_folders = ToolFolders::find(tree);
+    let charts = Charts::find(tree);
     let models = tree.files.keys().filter(|path| matches!(Role::of(path), Role::Model));
     let with_models: BTreeSet<String> = models.map(|path| folder_of(path).to_owned()).collect();
     let is_documents = |path: &Arc<str>, _: &mut Vec<u8>| {
-        matches!(Role::of(path), Role::Documents) && !tool_folders.claim(path)
+        matches!(Role::of(path), Role::Documents) && !charts.claim(path)
     };
     let documents = tree.files.extract_if(.., is_documents);
     documents
@@ -36,9 +36,17 @@ pub fn load_documents(path: &Arc<str>, bytes: &[u8]) -> Repository {
 }
 
 pub fn load(tree: Tree) -> Repository {
-    let tool_folders = ToolFolders::find(&tree);
-    let mut repository =
-        Repository { is_single_file: tree.is_single_file, ..Repository::default() };
+    let charts = Charts::find(&tree);
+    let mut repository = Repository {
+        is_single_file: tree.is_single_file,
+        bases: tree.bases,
+        problems: tree.remarks,
+        ..Repository::default()
+    };
+    for (path, problem) in tree.unbuilt {
+        repository.folder(folder_of(&path)).problems.push(problem);
+        repository.unbuilt.get_or_insert(path);
+    }
     for (path, problem) in tree.unreadable {
         match Role::of(&path) {
             Role::Settings | Role::Policy => repository.problems.push(problem),
@@ -48,14 +56,23 @@ pub fn load(tree: Tree) -> Repository {
     }
     for (path, bytes) in tree.files {
         let role = Role::of(&path);
-        if !(matches!(role, Role::Documents | Role::Model) && tool_folders.claim(&path)) {
+        if !(matches!(role, Role::Documents | Role::Model) && charts.claim(&path)) {
             repository.add_file(role, path, bytes);
         }
     }
-    for (folder, problem) in tool_folders.problems {
+    for (folder, problem) in charts.problems {
         repository.folder(&folder).problems.push(problem);
     }
     repository
+}
+
+/// Whether Stowage reads the file itself, even in a Kustomize folder.
+pub(super) fn is_own_file(path: &str, is_beside_build: bool) -> bool {
+    match Role::of(path) {
+        Role::Documents => false,
+        Role::Model => is_beside_build,
+        _ => true,
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -138,10 +155,24 @@ impl Repository {
         }
     }
 
-    fn add_document(&mut self, document: Node) {
+    fn add_document(&mut self, mut document: Node) {
+        // SOPS marks each document of a file, also those that have nothing to encrypt.
+        if document.get("sops").is_some()
+            && !document.without(&["sops"]).to_json().to_string().contains(CIPHERTEXT)
+        {
+            document = document.without(&["sops"]);
+        }
         let path = Arc::clone(&document.position.file);
         let api_version = document.text_at(&["apiVersion"]);
         match (api_version, document.text_at(&["kind"])) {
+            (_, Some(kind)) if kind.starts_with(CIPHERTEXT) => {
+                let problem =
+                    Diagnostic::error("SOPS has encrypted all of this object, even its kind");
+                let problem = problem
+                    .at(&document.position)
+                    .hint("encrypt it with `--encrypted-regex '^(data|stringData)$'`");
+                self.folder(folder_of(&path)).problems.push(problem);
+            }
             _ if document.get("apiVersion").is_none() && document.get("kind").is_none() => {
                 if let Some(problem) = disguised_object(&document) {
                     self.add_unreadable(&path, "", problem.at(&document.position));

@@ -80,6 +80,7 @@ fn check_secret(node: &Node, problems: &mut Vec<Diagnostic>) {
         immutable: Option<bool>,
         data: Option<Entries>,
         string_data: Option<Entries>,
+        sops: Option<serde::de::IgnoredAny>,
     }
     let mut found = Vec::new();
     Decoder::new("", &mut found).decode::<Secret>(node);

@@ -11,21 +11,24 @@ mod load;
 mod manifest;
 mod marker;
 mod node;
+mod overlays;
 mod path;
 mod snapshot;
 mod tidy;
 mod tree;
 mod yaml;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use config::{ApplySettings, Config, PlacementSettings, PruneOptIns, ScalingSettings};
 pub use decode::{Decoder, Located};
+pub use foreign::CIPHERTEXT;
 pub use load::{load, load_documents, take_documents};
 pub use manifest::{Entries, Manifest};
 pub use marker::MarkerText;
 pub use node::{Content, Node};
+pub use overlays::{AS_BUILT, Build, Overlay};
 pub use path::{extension, folder_of, resolve};
 pub use snapshot::{METRICS_FILE, SnapshotFile, snapshot_text};
 pub use tidy::{LAST_APPLIED, tidy};
@@ -51,6 +54,9 @@ pub struct Repository {
     pub unreadable: BTreeMap<Arc<str>, Vec<Diagnostic>>,
     /// Mistakes in settings and policies, without which no application can be judged.
     pub problems: Vec<Diagnostic>,
+    /// A kustomization that cannot be built, if there is one.
+    pub unbuilt: Option<Arc<str>>,
+    pub bases: BTreeSet<Arc<str>>,
     pub is_single_file: bool,
 }
 

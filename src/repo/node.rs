@@ -44,6 +44,31 @@ impl Node {
         }
     }
 
+    /// A map without these fields. Anything else stays as it is.
+    #[must_use]
+    pub fn without(&self, keys: &[&str]) -> Self {
+        let Content::Map(fields) = &self.content else { return self.clone() };
+        let kept =
+            fields.iter().filter(|(key, _)| !keys.contains(&key.as_str())).cloned().collect();
+        Self { position: self.position.clone(), content: Content::Map(kept) }
+    }
+
+    /// The field `key`, which is made if need be. What is not a map becomes one.
+    pub fn slot(&mut self, key: &str) -> &mut Self {
+        if !matches!(self.content, Content::Map(_)) {
+            self.content = Content::Map(Vec::new());
+        }
+        let empty = Self { position: self.position.clone(), content: Content::Null };
+        match self.content {
+            Content::Map(ref mut fields) => {
+                let index = fields.iter().position(|(name, _)| name == key).unwrap_or(fields.len());
+                fields.extend((index == fields.len()).then(|| (key.to_owned(), empty)));
+                &mut fields[index].1
+            }
+            _ => self,
+        }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self.content, Content::Null)
     }

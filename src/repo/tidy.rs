@@ -21,9 +21,10 @@ pub fn tidy(manifest: &mut Manifest, problems: &mut Vec<Diagnostic>) {
     let mut found = Vec::from_iter(check_name(object));
     found.extend(check_manners(object));
     drop_what_the_cluster_writes(object);
-    if object.kind().is_secret() {
+    if object.kind().is_secret() && !object.is_encrypted() {
         encode_secret(object, &mut found);
     }
+    found.extend(stray_ciphertext(object));
     let template =
         pod_template_path(&object.kind()).and_then(|path| json::existing(&mut object.0, path));
     if let Some(template) = template {
@@ -37,6 +38,28 @@ pub fn tidy(manifest: &mut Manifest, problems: &mut Vec<Diagnostic>) {
         }
     }
     problems.extend(found.into_iter().map(|problem| problem.at(&manifest.position)));
+}
+
+/// As from a generator's encrypted file, or from a patch that has lost its `sops`.
+fn stray_ciphertext(object: &Object) -> Option<Diagnostic> {
+    let is_secret = object.0["kind"] == "Secret";
+    let values = object.0["data"]
+        .as_object()
+        .filter(|_| is_secret || object.0["kind"] == "ConfigMap")?
+        .values();
+    let mut texts = values.map(json::text).map(|text| match is_secret {
+        true => {
+            String::from_utf8_lossy(&BASE64_STANDARD.decode(text).unwrap_or_default()).into_owned()
+        }
+        false => text.to_owned(),
+    });
+    let problem = Diagnostic::error(format!(
+        "{} holds SOPS ciphertext that would not be decrypted",
+        object.key()
+    ));
+    texts
+        .any(|it| it.starts_with(super::CIPHERTEXT))
+        .then(|| problem.hint("write the Secret as an object, and encrypt that"))
 }
 
 /// A slip in one of these would quietly leave a safeguard off.

@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::TextFile;
 use super::path::{extension, file_name, folder_of, join};
+use super::{Overlay, TextFile, overlays};
 use crate::diagnostic::{Diagnostic, Position};
 
 const IGNORE_FILE: &str = ".stowageignore";
 const MEBI: u64 = 1 << 20;
-const LARGEST_FILE: u64 = 16 * MEBI;
+pub(super) const LARGEST_FILE: u64 = 16 * MEBI;
 const LARGEST_SNAPSHOT: u64 = 256 * MEBI;
-const LARGEST_TREE: u64 = 512 * MEBI;
+pub(super) const LARGEST_TREE: u64 = 512 * MEBI;
 const MOST_ENTRIES: usize = 500_000;
 /// Linux's own limit for one path.
 const MOST_LINK_HOPS: usize = 40;
@@ -42,6 +42,12 @@ pub enum Entry {
 pub struct Tree {
     pub files: BTreeMap<Arc<str>, Vec<u8>>,
     pub unreadable: BTreeMap<Arc<str>, Diagnostic>,
+    /// The Kustomize folders, until they are built. Then each is in `files` or in `unbuilt`.
+    pub overlays: Vec<Overlay>,
+    pub unbuilt: BTreeMap<Arc<str>, Diagnostic>,
+    /// The kustomizations that another refers to.
+    pub bases: BTreeSet<Arc<str>>,
+    pub remarks: Vec<Diagnostic>,
     /// One file by itself, so that what it refers to is not expected to be here.
     pub is_single_file: bool,
 }
@@ -67,10 +73,11 @@ impl Tree {
             ignored: ignore_rules(files, &root)?,
             tree: Self::default(),
             visited: BTreeSet::new(),
-            queue: VecDeque::from([(String::new(), root)]),
+            queue: VecDeque::from([(String::new(), root.clone())]),
             bytes: 0,
         };
         walk.run()?;
+        overlays::gather(files, &root, &mut walk.tree)?;
         Ok(walk.tree)
     }
 }
@@ -169,14 +176,14 @@ fn is_read(path: &str) -> bool {
     }
 }
 
-enum Target {
+pub(super) enum Target {
     Inside(String, Entry),
     Outside,
     Missing,
 }
 
 /// Resolves `path` as the operating system would, if the repository's top were its root.
-fn follow(files: &impl Files, path: &str) -> Result<Target, String> {
+pub(super) fn follow(files: &impl Files, path: &str) -> Result<Target, String> {
     let parts_of = |path: &str| path.rsplit('/').map(str::to_owned).collect::<Vec<_>>();
     let mut ahead = parts_of(path);
     let mut reached = String::new();

@@ -8,11 +8,11 @@ use nickel_lang_core::eval::value::NickelValue;
 use nickel_lang_core::files::Files;
 use nickel_lang_core::parser::lexer::{Lexer, NormalToken, Token};
 use nickel_lang_core::program::{Program, ProgramBuilder};
-use serde::Deserialize;
+use serde_json::Value;
 
 use super::worker::{self, Limits, TimeLimit, WorkerError};
 use crate::diagnostic::{Diagnostic, LineIndex};
-use crate::policy::{Cause, Failure, Request, Response};
+use crate::policy::{Answer, Cause, Failure, Request, Response, Verdict};
 use crate::repo::TextFile;
 
 /// The hidden subcommand under which the binary calls `serve`.
@@ -25,8 +25,7 @@ const MEMORY_GIB: u64 = 2;
 const LARGEST_RESPONSE: u64 = 16 << 20;
 
 /// Merged with the policy. The subjects come as a value, so that no text of theirs is read as code.
-const DRIVER: &str =
-    "{ deny, stowage_messages = std.array.map deny (std.deserialize 'Json stowage_subjects) }";
+const DRIVER: &str = include_str!("driver.ncl");
 const SHAPE: &str = "a policy is `{ deny = fun { object, .. } => [\"message\"] }`, with `[]` for an object that may pass";
 
 pub fn evaluate(request: &Request) -> Response {
@@ -57,7 +56,7 @@ pub fn serve() -> std::io::Result<()> {
     })
 }
 
-fn run(Request { policy, subjects }: &Request) -> Result<Vec<Vec<String>>, Diagnostic> {
+fn run(Request { policy, subjects }: &Request) -> Result<Answer, Diagnostic> {
     refuse_imports(policy)?;
     let input = NickelValue::string_posless(serde_json::json!(subjects).to_string());
     let mut program: Program<CacheImpl> = ProgramBuilder::new()
@@ -66,16 +65,37 @@ fn run(Request { policy, subjects }: &Request) -> Result<Vec<Vec<String>>, Diagn
         .extend_initial_env(vec![("stowage_subjects".into(), input)])
         .build()
         .map_err(|why| Diagnostic::error(format!("this policy cannot be loaded: {why}")))?;
-    let messages = program
-        .parse_field_path("stowage_messages".into())
-        .map_err(Error::from)
-        .and_then(|field| {
+    let messages =
+        program.parse_field_path("stowage_answer".into()).map_err(Error::from).and_then(|field| {
             program.field = field;
             program.eval_full_for_export()
         });
     let messages = messages.map_err(|error| explain(error, program.files(), policy))?;
-    Vec::deserialize(messages)
-        .map_err(|_| Diagnostic::error("`deny` must return an array of strings").hint(SHAPE))
+    let wrong = |what: &str, hint: &str| Diagnostic::error(what).hint(hint);
+    let (has_rule, messages, exempt, examples): (bool, Value, Value, Value) =
+        serde_json::to_value(messages)
+            .and_then(serde_json::from_value)
+            .map_err(|_| wrong("this policy's answer is not data", SHAPE))?;
+    if !has_rule {
+        return Err(wrong("this policy has no rule", SHAPE));
+    }
+    let messages: Vec<[Vec<String>; 2]> = serde_json::from_value(messages)
+        .map_err(|_| wrong("a rule must return an array of strings", SHAPE))?;
+    Ok(Answer {
+        messages: messages.into_iter().map(|[deny, warn]| Verdict { deny, warn }).collect(),
+        exempt: serde_json::from_value(exempt).map_err(|why| {
+            wrong(
+                &format!("`exempt` is wrong: {why}"),
+                "write `[{ application = \"shop\", reason = \"…\" }]`",
+            )
+        })?,
+        examples: serde_json::from_value(examples).map_err(|why| {
+            wrong(
+                &format!("`examples` is wrong: {why}"),
+                "write `[{ object = { … }, expect = 'deny }]`",
+            )
+        })?,
+    })
 }
 
 /// An import would read the reconciler's own files, such as its token.

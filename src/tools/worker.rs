@@ -1,6 +1,6 @@
 //! Runs this same binary as a worker: a JSON request in, a JSON response out.
 //!
-//! It has no environment, and a loop, a huge value or a crash there cannot harm the caller.
+//! It has no environment but `PATH`, and a loop, a huge value or a crash there cannot harm the caller.
 
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustix::process::{
     Resource, Rlimit, Signal, getrlimit, set_parent_process_death_signal, setrlimit,
 };
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -42,6 +43,7 @@ pub fn call<R: DeserializeOwned>(
     let mut child = Command::new("/proc/self/exe")
         .arg(subcommand)
         .env_clear()
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
@@ -69,6 +71,21 @@ pub fn serve<Q: DeserializeOwned, R: Serialize>(
     let mut output = std::io::stdout().lock();
     output.write_all(&serde_json::to_vec(&handle(request))?)?;
     output.flush()
+}
+
+/// From now on, neither this thread nor a program that it starts can open a socket.
+pub fn forbid_network() -> std::io::Result<()> {
+    let install = || {
+        let refusal = SeccompAction::Errno(libc::EACCES.cast_unsigned());
+        let filter = SeccompFilter::new(
+            [(libc::SYS_socket, Vec::new())].into(),
+            SeccompAction::Allow,
+            refusal,
+            std::env::consts::ARCH.try_into()?,
+        )?;
+        seccompiler::apply_filter(&BpfProgram::try_from(filter)?)
+    };
+    install().map_err(std::io::Error::other)
 }
 
 impl Limits {

@@ -81,3 +81,16 @@ fn logs_can_be_json() {
     );
     assert!(events.iter().any(|event| event["level"] == "ERROR" && event["hint"].is_string()));
 }
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let repo = Repo::new();
+    repo.write("script", repo.stowage(&["completions", "bash"]).ok().stdout);
+    let complete = |words: &str| {
+        let script = format!(
+            "source ./script; COMP_WORDS=({words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _stowage stowage ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
+        );
+        crate::support::Run::of(repo.command("bash").args(["-c", &script])).ok().stdout
+    };
+    assert_eq!([complete("stowage e"), complete("stowage run --ado")], ["explain\n", "--adopt\n"]);
+}

@@ -6,65 +6,58 @@ use serde_json::Value;
 
 use crate::support::{Background, Repo, Run, Scenario, announce, corpus, eventually, project};
 
-const SUPPORTED: &str = "webservice worker task k8s-objects scaler expose env resource labels annotations storage sidecar affinity";
-
-/// The component, trait, policy and step types that a file uses and Stowage lacks.
-fn unsupported_types(text: &str) -> Vec<String> {
-    fn collect(items: &Value, types: &mut Vec<String>) {
-        for item in items.as_array().into_iter().flatten() {
-            types.extend(item["type"].as_str().map(str::to_owned));
-            ["traits", "subSteps"].iter().for_each(|inner| collect(&item[inner], types));
-        }
-    }
-    let mut types = Vec::new();
-    for document in serde_saphyr::from_multiple::<Value>(text).unwrap() {
-        let spec = &document["spec"];
-        [&spec["components"], &spec["policies"], &spec["workflow"]["steps"]]
-            .iter()
-            .for_each(|items| collect(items, &mut types));
-    }
-    types.retain(|name| !SUPPORTED.split(' ').any(|supported| supported == name));
-    types
-}
+/// What keeps each of the others from rendering.
+const REFUSED: [(&str, &str); 11] = [
+    ("component-helmchart", "`helmchart` is not supported yet"),
+    ("component-ref-objects", "`ref-objects` is not supported yet"),
+    ("policy-replication-custom-type", "unknown component type `replica-webservice`"),
+    ("step-apply-object", "there is no component `express-serve`"),
+    ("step-check-metrics", "`check-metrics` is not supported yet"),
+    ("step-collect-service-endpoints", "`collect-service-endpoints` is not supported yet"),
+    ("step-export2config", "`inputs` is not supported yet"),
+    ("step-export2secret", "`inputs` is not supported yet"),
+    ("step-read-object", "`read-object` is not supported yet"),
+    ("step-suspend", "`notification` is not supported yet"),
+    ("trait-service-binding-4", "ports` must be a list"),
+];
 
 #[test]
-fn kubevela_examples_pass_a_strict_dry_run_or_name_what_is_not_supported() {
+fn kubevela_examples_pass_a_strict_dry_run_or_say_why_not() {
     let Some(folder) = corpus("kubevela") else { return };
-    let scenario = Scenario::new();
-    let (mut passed, mut named) = (0, 0);
-    for path in std::fs::read_dir(folder)
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.extension().unwrap() == "yaml")
-    {
-        let unsupported = unsupported_types(&std::fs::read_to_string(&path).unwrap());
-        let run = scenario.stowage(&["render", "--show-secrets", path.to_str().unwrap()]);
-        if unsupported.is_empty() {
-            scenario.write("rendered.yaml", run.ok().stdout);
+    let (scenario, mut passed) = (Scenario::new(), 0);
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    for path in paths.filter(|path| path.extension().unwrap() == "yaml") {
+        let run = scenario.stowage(&["render", "-ojson", "--show-secrets", path.to_str().unwrap()]);
+        if let Some((_, why)) = REFUSED.iter().find(|(name, _)| path.file_stem().unwrap() == *name)
+        {
+            run.exits(1).says(why);
+            continue;
+        }
+        let mut list = run.ok().json();
+        for object in list["items"].as_array_mut().unwrap() {
+            object["metadata"].as_object_mut().unwrap().remove("namespace");
+        }
+        // It states only the name of an object that exists, which no server would create.
+        if path.file_stem().unwrap() != "policy-take-over" {
+            scenario.write("rendered.json", list.to_string());
             scenario
                 .kubectl(&[
                     "apply",
-                    "-n",
-                    "default",
                     "--server-side",
                     "--dry-run=server",
                     "--validate=strict",
                     "-f",
-                    "rendered.yaml",
+                    "rendered.json",
                 ])
                 .ok();
             passed += 1;
-        } else {
-            unsupported.iter().fold(run.exits(1).says("not supported yet"), |run, name| {
-                run.says(&format!("type `{name}`"))
-            });
-            named += 1;
         }
     }
     announce(&format!(
-        "KubeVela examples: {passed} pass the dry run, {named} name an unsupported type"
+        "KubeVela examples: {passed} pass the dry run, {} say why not",
+        REFUSED.len()
     ));
-    assert!(passed > 0 && named > 0);
+    assert!(passed > 0);
 }
 
 #[test]

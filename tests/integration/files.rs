@@ -101,7 +101,10 @@ fn what_only_looks_skippable_is_an_error() {
         ("apiVersion: v1", "has no `kind`"),
         (&format!("{object}{object}"), "a.yaml:5:1: `apiVersion` is given twice"),
         (&format!("<<<<<<< HEAD\n{object}"), "merge conflict"),
-        (&format!("{object}sops: {{version: 3}}"), "SOPS ciphertext is not supported yet"),
+        (
+            &format!("{object}binaryData: {{a: 'ENC[AES256_GCM,data:]'}}\nsops: {{version: 3}}"),
+            "only in a Secret",
+        ),
         (&object.replace("name: a", "name: a/../b"), "cannot be the name"),
         (
             &object.replace(
@@ -123,7 +126,7 @@ fn what_only_looks_skippable_is_an_error() {
 }
 
 #[test]
-fn kustomize_and_chart_folders_are_held_and_never_rendered_raw() {
+fn kustomize_and_chart_folders_are_never_rendered_raw() {
     let repo = Repo::with(&[
         ("overlay/kustomization.yaml", "resources: [../loose/a.yaml]"),
         ("overlay/patches/b.yaml", &config_map("b", "1")),
@@ -132,12 +135,8 @@ fn kustomize_and_chart_folders_are_held_and_never_rendered_raw() {
         ("chart/templates/c.yaml", "{{ .Values }}: {{"),
         ("plain/d.yaml", &config_map("d", "1")),
     ]);
-    let run = repo
-        .stowage(&["render", "-o", "json"])
-        .exits(1)
-        .says("Kustomize folders are not")
-        .says("Helm charts are not");
-    assert_eq!(names(&run.json()["items"]), ["d"]);
+    let run = repo.stowage(&["render", "-o", "json"]).exits(1).says("Helm charts are not");
+    assert_eq!(names(&run.json()["items"]), ["a", "d"]);
 }
 
 #[test]

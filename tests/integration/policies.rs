@@ -101,3 +101,72 @@ fn rules_judge_the_sizes_that_the_model_chose() {
     scenario.deploy().exits(1).says("is refused: too many");
     assert_eq!(scenario.get("deployment/api")["spec"]["replicas"], 2);
 }
+
+#[test]
+fn the_library_agrees_with_its_examples_and_a_wrong_example_is_an_error() {
+    let repo = Repo::new();
+    for entry in std::fs::read_dir(project("policies")).unwrap().map(Result::unwrap) {
+        let (path, text) = (
+            format!("policies/{}", entry.file_name().display()),
+            std::fs::read_to_string(entry.path()).unwrap(),
+        );
+        repo.write(&path, text.replacen("expect = 'deny", "expect = 'pass", 1));
+        repo.stowage(&["check"])
+            .exits(1)
+            .says(r#"expects "pass", but it is refused"#)
+            .says("1 error");
+        repo.write(&path, text);
+        repo.stowage(&["check"]).ok();
+        repo.remove(&path);
+    }
+}
+
+#[test]
+fn a_warning_holds_nothing_and_an_exemption_covers_only_what_it_names() {
+    let repo = with_policy(
+        r#"{ deny = fun _ => ["no"], warn = fun { application, .. } => ["hello %{application}"],
+             exempt = [{ application = "map", kind = "ConfigMap", reason = "a" }, { application = "web", name = "other", reason = "b" }, { reason = "all" }] }"#,
+    );
+    let states = |code| {
+        let plan = repo
+            .stowage(&["plan", "-o", "json"])
+            .exits(code)
+            .says("Deployment default/web: hello web")
+            .json();
+        ["map", "web"].map(|name| application(&plan, name)["state"].clone())
+    };
+    assert_eq!(states(1), ["planned", "invalid"]);
+    repo.edit("policies/rule.ncl", r#"deny = fun _ => ["no"],"#, "");
+    assert_eq!(states(0), ["planned", "planned"]);
+    repo.edit("policies/rule.ncl", "name =", "nmae =");
+    repo.stowage(&["check"]).exits(1).says("unknown field `nmae`");
+}
+
+#[test]
+fn rules_see_the_plan_and_its_nodes() {
+    let repo = with_policy(&std::fs::read_to_string(project("policies/budget.ncl")).unwrap());
+    let node = |name: &str| {
+        let metadata = serde_json::json!({"name": name, "labels": {"site": name}, "annotations": {"stowage.dev/hourly-price": "2.25"}});
+        serde_json::json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": {"cpu": "1", "memory": "1Gi", "pods": "9"}}})
+    };
+    repo.write(
+        "snapshot/local.json",
+        serde_json::json!({"items": (["a", "b", "c"].map(node))}).to_string(),
+    );
+    let plan = |replicas: u32| {
+        repo.write(
+            "web/a.yaml",
+            deployment(
+                "web",
+                &format!("replicas: {replicas},"),
+                "image: a, resources: {requests: {cpu: 1}}",
+            ),
+        );
+        repo.stowage(&["plan"])
+    };
+    assert!(!plan(1).ok().stderr.contains("budget"));
+    plan(2).ok().says("warning: web/a.yaml:1:1: the plan of `web`: its nodes cost 4.5 an hour");
+    plan(3).exits(1).says("the plan of `web` is refused: its nodes cost 6.75");
+    repo.write("policies/rule.ncl", r#"{ deny_node = fun { node, .. } => if node.labels.site == "c" then ["not there"] else [] }"#);
+    plan(3).exits(1).says("`web` on the node c is refused: not there");
+}

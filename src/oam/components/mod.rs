@@ -10,41 +10,69 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use self::pod::Properties;
-pub(super) use self::pod::with_probe_defaults;
+pub(super) use self::pod::{PullPolicy, with_probe_defaults};
 use super::component::{COMPONENT_LABEL, Context};
 use crate::repo::Manifest;
 
 type Render = fn(&mut Context) -> Option<Manifest>;
 
-pub const TYPES: [(&str, Render); 4] =
-    [("webservice", webservice), ("worker", worker), ("task", task), ("k8s-objects", k8s_objects)];
+pub const TYPES: [(&str, Render); 8] = [
+    ("webservice", |context| service(context, "Deployment", "webserviceExpose")),
+    ("worker", worker),
+    ("daemon", |context| service(context, "DaemonSet", "webserviceExpose")),
+    ("statefulset", |context| service(context, "StatefulSet", "statefulsetsExpose")),
+    ("task", task),
+    ("cron-task", cron_task),
+    ("k8s-objects", k8s_objects),
+    ("raw", |context| Manifest::read(context.properties, context.problems)),
+];
 
 const ONLY_FOR_TASKS: &[&str] = &["count", "restart"];
 const ONLY_FOR_SERVICES: &[&str] =
-    &["addRevisionLabel", "args", "exposeType", "hostAliases", "limit", "port", "ports"];
+    &["addRevisionLabel", "args", "exposeType", "limit", "port", "ports"];
+const ONLY_FOR_SCHEDULES: &[&str] = &[
+    "activeDeadlineSeconds",
+    "backoffLimit",
+    "concurrencyPolicy",
+    "failedJobsHistoryLimit",
+    "schedule",
+    "startingDeadlineSeconds",
+    "successfulJobsHistoryLimit",
+    "suspend",
+    "ttlSecondsAfterFinished",
+];
 
-fn webservice(context: &mut Context) -> Option<Manifest> {
-    let properties = Properties::read(context, ONLY_FOR_TASKS)?;
+fn service(context: &mut Context, kind: &str, output: &str) -> Option<Manifest> {
+    let not_here: &[&str] = match kind {
+        "Deployment" => &[],
+        "StatefulSet" => &["limit"],
+        _ => &["args", "limit"],
+    };
+    let properties =
+        Properties::read(context, &[ONLY_FOR_TASKS, ONLY_FOR_SCHEDULES, not_here].concat())?;
     if let Some(service) =
         ports::exposing_service(context.component, &properties.ports, properties.expose_type)
     {
-        context.output("webserviceExpose", context.manifest(service));
+        context.emit(output, service);
     }
-    Some(context.manifest(deployment(context, &properties)))
+    Some(context.manifest(workload(kind, context, &properties)))
 }
 
 fn worker(context: &mut Context) -> Option<Manifest> {
-    let properties = Properties::read(
-        context,
-        &[ONLY_FOR_TASKS, ONLY_FOR_SERVICES, &["annotations", "labels"]].concat(),
-    )?;
-    Some(context.manifest(deployment(context, &properties)))
+    let unused = [
+        ONLY_FOR_TASKS,
+        ONLY_FOR_SERVICES,
+        ONLY_FOR_SCHEDULES,
+        &["annotations", "hostAliases", "labels"],
+    ];
+    let properties = Properties::read(context, &unused.concat())?;
+    Some(context.manifest(workload("Deployment", context, &properties)))
 }
 
-fn deployment(context: &Context, properties: &Properties) -> Value {
+fn workload(kind: &str, context: &Context, properties: &Properties) -> Value {
     json!({
         "apiVersion": "apps/v1",
-        "kind": "Deployment",
+        "kind": kind,
         "spec": {
             "selector": {"matchLabels": {COMPONENT_LABEL: context.component}},
             "template": properties.pod_template(context),
@@ -52,8 +80,48 @@ fn deployment(context: &Context, properties: &Properties) -> Value {
     })
 }
 
+fn cron_task(context: &mut Context) -> Option<Manifest> {
+    let it = Properties::read(
+        context,
+        &[ONLY_FOR_SERVICES, &["livenessProbe", "readinessProbe"]].concat(),
+    )?;
+    if context.properties.get("schedule").is_none() {
+        context.error(
+            &context.kind.position,
+            "a `cron-task` needs a `schedule`".to_owned(),
+            "add one such as `schedule: \"0 3 * * *\"`",
+        );
+    }
+    let (count, mut template) = (it.count.unwrap_or(1), it.pod_template(context));
+    template["spec"]["restartPolicy"] = json!(it.restart);
+    let job = json!({
+        "parallelism": count,
+        "completions": count,
+        "ttlSecondsAfterFinished": it.ttl_seconds_after_finished,
+        "activeDeadlineSeconds": it.active_deadline_seconds,
+        "backoffLimit": it.backoff_limit.unwrap_or(6),
+        "template": template,
+    });
+    Some(context.manifest(json!({
+        "apiVersion": "batch/v1",
+        "kind": "CronJob",
+        "spec": {
+            "schedule": it.schedule,
+            "concurrencyPolicy": it.concurrency_policy.unwrap_or_default(),
+            "suspend": it.suspend.unwrap_or(false),
+            "startingDeadlineSeconds": it.starting_deadline_seconds,
+            "successfulJobsHistoryLimit": it.successful_jobs_history_limit.unwrap_or(3),
+            "failedJobsHistoryLimit": it.failed_jobs_history_limit.unwrap_or(1),
+            "jobTemplate": {"metadata": template["metadata"], "spec": job},
+        },
+    })))
+}
+
 fn task(context: &mut Context) -> Option<Manifest> {
-    let properties = Properties::read(context, &[ONLY_FOR_SERVICES, &["volumeMounts"]].concat())?;
+    let properties = Properties::read(
+        context,
+        &[ONLY_FOR_SERVICES, ONLY_FOR_SCHEDULES, &["hostAliases", "volumeMounts"]].concat(),
+    )?;
     let count = properties.count.unwrap_or(1);
     let mut job = context.manifest(json!({
         "apiVersion": "batch/v1",

@@ -38,7 +38,7 @@ mount!(ClaimMount { claim_name: String });
 mount!(ConfigMapMount { cm_name: String, default_mode: Option<u16>, items: Option<Vec<Item>> });
 mount!(SecretMount { secret_name: String, default_mode: Option<u16>, items: Option<Vec<Item>> });
 mount!(EmptyDirMount { medium: Option<Medium> });
-mount!(HostPathMount { path: String });
+mount!(HostPathMount { path: String, read_only: Option<bool>, mount_propagation: Option<String> });
 
 impl Mounts {
     pub fn volumes(&self) -> Volumes {
@@ -63,6 +63,7 @@ impl Mounts {
         }
         for host in &self.host_path {
             host.mount(Source::HostPath { path: &host.path, kind: None }, &mut volumes);
+            volumes.qualify(host.read_only, host.mount_propagation.as_deref());
         }
         volumes
     }

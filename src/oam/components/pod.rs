@@ -1,4 +1,4 @@
-//! The properties that `webservice`, `worker` and `task` share, and the pod that they describe.
+//! The properties that the components with a pod share, and the pod that they describe.
 
 use std::collections::BTreeMap;
 
@@ -47,6 +47,16 @@ pub struct Properties {
     #[serde(default)]
     pub restart: RestartPolicy,
 
+    pub schedule: Option<String>,
+    pub concurrency_policy: Option<Concurrency>,
+    pub suspend: Option<bool>,
+    pub starting_deadline_seconds: Option<u32>,
+    pub successful_jobs_history_limit: Option<u32>,
+    pub failed_jobs_history_limit: Option<u32>,
+    pub ttl_seconds_after_finished: Option<u32>,
+    pub active_deadline_seconds: Option<u32>,
+    pub backoff_limit: Option<u32>,
+
     // KubeVela lacks these four, but NebulOuS files use them.
     hostname: Option<String>,
     #[serde(default)]
@@ -63,10 +73,18 @@ struct Limit {
 }
 
 #[derive(Deserialize, Serialize)]
-enum PullPolicy {
+pub enum PullPolicy {
     Always,
     Never,
     IfNotPresent,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, Serialize)]
+pub enum Concurrency {
+    #[default]
+    Allow,
+    Forbid,
+    Replace,
 }
 
 #[derive(Default, Deserialize, Serialize)]

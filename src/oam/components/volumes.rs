@@ -54,6 +54,16 @@ impl Volumes {
         self.mounts.push(json!({"name": name, "mountPath": path, "subPath": sub_path}));
     }
 
+    /// Adds to the last mount.
+    pub fn qualify(&mut self, read_only: Option<bool>, propagation: Option<&str>) {
+        if let Some(mount) = self.mounts.last_mut() {
+            json_patch::merge(
+                mount,
+                &json!({"readOnly": read_only, "mountPropagation": propagation}),
+            );
+        }
+    }
+
     pub fn attach_device(&mut self, name: &str, source: Source, path: &str) {
         self.declare(name, source);
         self.devices.push(json!({"name": name, "devicePath": path}));

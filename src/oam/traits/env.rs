@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{containers, pod_template};
-use crate::diagnostic::did_you_mean;
+use super::{containers, named_container, pod_template};
 use crate::fleet::{Object, json};
 use crate::oam::component::Context;
 use crate::repo::Located;
@@ -25,20 +24,8 @@ pub fn apply(context: &mut Context, workload: Option<&mut Object>) -> Option<()>
     let env: Env = context.decode()?;
     let containers = containers(pod_template(context, workload)?)?;
     for change in std::iter::once(&env).chain(&env.containers) {
-        let names = || containers.iter().map(|container| json::text(&container["name"]));
-        let index = match change.container_name.as_ref().filter(|name| !name.is_empty()) {
-            None => names().position(|name| name == context.component).unwrap_or(0),
-            Some(wanted) => match names().position(|name| name == wanted.value) {
-                Some(index) => index,
-                None => {
-                    let message =
-                        format!("`{}` has no container `{}`", context.component, wanted.value);
-                    context.error(&wanted.position, message, did_you_mean(wanted, names()));
-                    continue;
-                }
-            },
-        };
-        change.apply_to(containers.get_mut(index)?);
+        let name = change.container_name.as_ref().map(|name| (name.as_str(), &name.position));
+        named_container(context, containers, name).into_iter().for_each(|it| change.apply_to(it));
     }
     Some(())
 }

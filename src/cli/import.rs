@@ -1,0 +1,28 @@
+//! `stowage import`.
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::args::Import;
+use super::output::Output;
+use super::{Success, init, inspect, solve};
+use crate::diagnostic::has_errors;
+use crate::import::nebulous;
+
+pub fn import(Import { file, into }: &Import, output: &Output) -> Result<Success> {
+    let mut problems = Vec::new();
+    let files = solve::read(file, &mut problems)?.and_then(|file| nebulous(&file, &mut problems));
+    output.problems(&problems);
+    let files = files.context("nothing was written")?;
+    init::write_new(into, &files)?;
+    // What is wrong inside the message is best mended in the files, which have lines to point at.
+    let revision = inspect::render_for(inspect::load(into)?, None);
+    let problems: Vec<_> =
+        revision.applications.values().flat_map(|it| it.problems.clone()).collect();
+    output.problems(&problems);
+    let names: Vec<&str> = files.iter().map(|(name, _)| *name).collect();
+    output.result(&json!({"files": names, "problems": problems}), || {
+        names.iter().map(|it| format!("{}\n", into.join(it).display())).collect()
+    })?;
+    Ok(!has_errors(&problems))
+}
