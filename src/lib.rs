@@ -16,6 +16,7 @@ pub mod replay;
 // Edges
 pub mod chat;
 pub mod cluster;
+pub mod courier;
 pub mod forge;
 pub mod git;
 pub mod sensor;
@@ -29,6 +30,7 @@ pub mod scale;
 
 // Languages
 pub mod ampl;
+pub mod helm;
 pub mod import;
 pub mod metric;
 pub mod oam;

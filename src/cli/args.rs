@@ -96,11 +96,13 @@ pub enum Command {
     Confirm(ClusterFlags),
     /// Start a throwaway control plane, in which no container runs
     Sandbox(Sandbox),
+    /// Print the JSON Schema of an Application, for editors
+    Schema,
     /// Print the script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
-    #[command(name = crate::tools::kustomize::SUBCOMMAND, hide = true)]
-    BuildOverlay,
-    #[command(name = crate::tools::nickel::SUBCOMMAND, hide = true)]
+    #[command(name = crate::tools::jobs::SUBCOMMAND, hide = true)]
+    DoJob,
+    #[command(name = crate::tools::nickel::policy::SUBCOMMAND, hide = true)]
     EvaluatePolicy,
     #[command(name = crate::preview::PREVIEWING, hide = true)]
     WorkOutPreview,
@@ -327,6 +329,9 @@ pub struct Run {
     /// A file with the age keys that open Secrets which SOPS has encrypted
     #[arg(long, value_name = "FILE", value_parser = existing_path)]
     pub age_key_file: Option<PathBuf>,
+    /// A server that the steps of workflows may send to, where Git names it; repeatable
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub allow_host: Vec<String>,
     /// Take over objects from a Flux, Argo CD or KubeVela that is suspended
     #[arg(long)]
     pub adopt: bool,

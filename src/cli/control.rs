@@ -47,9 +47,15 @@ pub async fn resume(args: &Suspend, output: &Output) -> Result<Success> {
     {
         let (_, said) = instruct(&cluster, |inventory| pass_gates(inventory, &name)).await?;
         ensure!(!said.is_empty(), "`{name}` is not suspended, and no step of its workflow waits");
-        output.result(&json!({"resumed": said}), || {
-            printable(&format!("`{name}` goes on past {}.", quoted_list(&said))) + "\n"
-        })?;
+        output.result(
+            &json!({"resumed": Vec::from_iter(said.iter().filter(|it| !it.is_empty()))}),
+            || {
+                printable(&match &said[..] {
+                    [only] if only.is_empty() => format!("The workflow of `{name}` runs again."),
+                    steps => format!("`{name}` goes on past {}.", quoted_list(steps)),
+                }) + "\n"
+            },
+        )?;
         return Ok(true);
     }
     let edit = |suspension: &mut Suspension| {
@@ -153,8 +159,12 @@ fn consent(inventory: &mut Inventory) -> Vec<String> {
     said
 }
 
-/// Gives the steps that were waiting.
+/// Gives the steps that were waiting, or one without a name for a failed run that begins anew.
 fn pass_gates(inventory: &mut Inventory, name: &AppName) -> Vec<String> {
+    if let Some(run) = inventory.workflows.get_mut(name).filter(|it| it.has_failed) {
+        run.begin_anew();
+        return vec![String::new()];
+    }
     let gates = inventory.workflows.get_mut(name).into_iter().flat_map(|run| &mut run.gates);
     let waiting = gates.filter_map(|(step, passage)| {
         (std::mem::replace(passage, Passage::Passed) != Passage::Passed).then_some(step)

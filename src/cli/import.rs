@@ -16,7 +16,7 @@ pub fn import(Import { file, into }: &Import, output: &Output) -> Result<Success
     let files = files.context("nothing was written")?;
     init::write_new(into, &files)?;
     // What is wrong inside the message is best mended in the files, which have lines to point at.
-    let revision = inspect::render_for(inspect::load(into)?, None);
+    let revision = inspect::render_offline(&crate::git::worktree::read(into)?)?;
     let problems: Vec<_> =
         revision.applications.values().flat_map(|it| it.problems.clone()).collect();
     output.problems(&problems);

@@ -1,7 +1,5 @@
 //! The commands that read a working tree and write nothing.
 
-use std::path::Path;
-
 use anyhow::Result;
 use serde_json::{Value, json};
 
@@ -11,14 +9,14 @@ use super::planning::connect;
 use super::{Success, text};
 use crate::cluster::Cluster;
 use crate::diagnostic::{Diagnostic, Redactor, count};
+use crate::fleet::SealKey;
 use crate::git::worktree;
-use crate::reconcile::{DryRun, Outlook, dry_run};
-use crate::render::{self, Application, Revision, Scopes};
-use crate::repo::{self, Repository, to_yaml};
-use crate::tools::kustomize::Kustomize;
+use crate::reconcile::{DryRun, Oracle, Outlook, Renderer, dry_run};
+use crate::render::{Application, Revision, Scopes};
+use crate::repo::{Tree, to_yaml};
 
 pub async fn check(args: &Check, output: &Output) -> Result<Success> {
-    let revision = render_for(load(&args.path)?, None);
+    let revision = render_offline(&worktree::read(&args.path)?)?;
     let (applications, objects) = (revision.applications.len(), revision.objects().count());
     let unattached = revision.lone_slos.clone();
     let outlook = Outlook::new(revision, None, args.metrics.values(), &|_| {});
@@ -55,7 +53,7 @@ pub async fn check(args: &Check, output: &Output) -> Result<Success> {
 }
 
 pub fn render(args: &Render, output: &Output) -> Result<Success> {
-    let revision = render_for(load(&args.path)?, None);
+    let revision = render_offline(&worktree::read(&args.path)?)?;
     output.problems(
         revision
             .problems
@@ -65,7 +63,7 @@ pub fn render(args: &Render, output: &Output) -> Result<Success> {
     let valid = revision.applications.values().filter(|application| application.is_valid());
     let written: Vec<&Value> =
         valid.flat_map(Application::manifests).map(|manifest| &manifest.object.0).collect();
-    let redactor = Redactor::new(revision.objects().map(|object| &object.0));
+    let redactor = Redactor::new(revision.secrets());
     let shown: Vec<Value> = written
         .iter()
         .map(|object| if args.show_secrets { (*object).clone() } else { redactor.object(object) })
@@ -83,8 +81,8 @@ pub fn render(args: &Render, output: &Output) -> Result<Success> {
 }
 
 pub async fn diff(args: &Diff, output: &Output) -> Result<Success> {
-    let (repository, cluster) = (load(&args.dir)?, connect(&args.cluster).await?);
-    let revision = render_for(repository, Some(&cluster));
+    let (tree, cluster) = (worktree::read(&args.dir)?, connect(&args.cluster).await?);
+    let revision = render_for(&tree, Some(&cluster)).await?;
     let DryRun { plan, diffs, retained } = dry_run(
         &cluster,
         &revision,
@@ -107,16 +105,19 @@ pub async fn diff(args: &Diff, output: &Output) -> Result<Success> {
     Ok(plan.is_success())
 }
 
-pub(super) fn load(path: &Path) -> Result<Repository> {
-    Ok(repo::load(Kustomize::default().expand(worktree::read(path)?)))
+pub(super) fn render_offline(tree: &Tree) -> Result<Revision> {
+    Renderer::default().render(None, || Ok(Ok(tree.clone())), &Scopes::built_in())
 }
 
-pub(super) fn render_for(repository: Repository, cluster: Option<&Cluster>) -> Revision {
-    render::render(
-        None,
-        repository,
-        &Scopes::built_in()
-            .with(cluster.into_iter().flat_map(|cluster| cluster.kinds().cluster_wide()))
-            .within(cluster.and_then(|cluster| cluster.confined_to.as_deref())),
-    )
+/// As a reconciler would, but for what it decrypts.
+pub(super) async fn render_for(tree: &Tree, cluster: Option<&Cluster>) -> Result<Revision> {
+    let Some(cluster) = cluster else { return render_offline(tree) };
+    let scopes = Scopes::built_in()
+        .with(cluster.kinds().cluster_wide())
+        .within(cluster.confined_to.as_deref());
+    // A first look at a cluster needs no right to read these.
+    let inventory = cluster.load_inventory().await.unwrap_or_default();
+    let key = cluster.existing_seal_key().await.unwrap_or_else(|| SealKey::new(&[]));
+    let oracle = Oracle { cluster, inventory: &inventory, key: &key, age_keys: None };
+    Renderer::default().render_for(Some(&oracle), None, || Ok(Ok(tree.clone())), &scopes).await
 }

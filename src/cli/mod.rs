@@ -29,7 +29,7 @@ use tracing_subscriber::prelude::*;
 use self::args::{Cli, Command, LogFormat};
 use self::output::Output;
 use crate::diagnostic::Diagnostic;
-use crate::tools::{kustomize, nickel};
+use crate::tools::{jobs, nickel};
 
 /// Whether the command found everything in order. Its result is printed either way.
 type Success = bool;
@@ -77,8 +77,12 @@ fn execute(command: Command, matches: &ArgMatches, output: &Output) -> Result<Su
         Command::Import(args) => import::import(&args, output),
         Command::Init(args) => init::init(&args.dir, output),
         Command::Completions { shell } => complete(shell, output),
-        Command::BuildOverlay => Ok(kustomize::serve().map(|()| true)?),
-        Command::EvaluatePolicy => Ok(nickel::serve().map(|()| true)?),
+        Command::Schema => {
+            let schema = crate::oam::schema();
+            output.result(&schema, || format!("{schema:#}\n")).map(|()| true)
+        }
+        Command::DoJob => Ok(jobs::serve().map(|()| true)?),
+        Command::EvaluatePolicy => Ok(nickel::policy::serve().map(|()| true)?),
         Command::WorkOutPreview => Ok(crate::preview::serve_preview().map(|()| true)?),
         Command::WorkOutExplanation => Ok(crate::preview::serve_explanation().map(|()| true)?),
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::args::{Explain, Format, Plan, PlanSource, Snapshot};
 use super::flags::ClusterFlags;
-use super::inspect::{load, render_for};
+use super::inspect::render_for;
 use super::output::Output;
 use super::progress::Progress;
 use super::{Success, text};
@@ -15,16 +15,16 @@ use crate::diagnostic::{count, has_errors};
 use crate::fleet::Object;
 use crate::git::worktree;
 use crate::reconcile::{self, Comparison, Outlook, WhatIf};
-use crate::repo::{Repository, snapshot_text};
+use crate::repo::{Tree, is_snapshot, snapshot_text};
 
 pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
     let what_if = WhatIf { nodes: args.without_node, zones: args.without_zone };
     let comparison = args.trade_offs.map(Comparison);
     let progress = Progress::start();
     let report_step = |step: &str| progress.report(step);
-    let (repository, cluster) = open(&args.source).await?;
+    let (tree, cluster) = open(&args.source).await?;
     let (revision, metrics) =
-        (render_for(repository, cluster.as_ref()), args.source.metrics.values());
+        (render_for(&tree, cluster.as_ref()).await?, args.source.metrics.values());
     let sources = args.source.metrics.sources(cluster.as_ref());
     let report = match &cluster {
         // Only dry runs can say which objects would change.
@@ -52,9 +52,9 @@ pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
 
 pub async fn explain(args: Explain, output: &Output) -> Result<Success> {
     let progress = Progress::start();
-    let (repository, cluster) = open(&args.source).await?;
+    let (tree, cluster) = open(&args.source).await?;
     let observed = observe(cluster.as_ref()).await?;
-    let revision = render_for(repository, cluster.as_ref());
+    let revision = render_for(&tree, cluster.as_ref()).await?;
     let (explanations, problems) =
         Outlook::new(revision, observed, args.source.metrics.values(), &|step| {
             progress.report(step)
@@ -106,18 +106,21 @@ async fn observe(cluster: Option<&Cluster>) -> Result<Option<Vec<Object>>> {
 /// The repository, and the cluster if that is what to plan against.
 async fn open(
     PlanSource { dir, live, cluster, .. }: &PlanSource,
-) -> Result<(Repository, Option<Cluster>)> {
+) -> Result<(Tree, Option<Cluster>)> {
     let here = Path::new(".");
     // A first look at a cluster is often taken from a home folder, which is no repository.
     let is_elsewhere = *live
         && dir.is_none()
         && !worktree::is_in_repository(here)
         && !here.join("stowage.toml").exists();
-    let repository =
-        if is_elsewhere { Repository::default() } else { load(dir.as_deref().unwrap_or(here))? };
+    let tree = if is_elsewhere {
+        Tree::default()
+    } else {
+        worktree::read(dir.as_deref().unwrap_or(here))?
+    };
     // A snapshot that could not be read is an error, never a reason to turn to a real cluster.
-    let has_snapshot = !repository.snapshots.is_empty()
-        || repository.unreadable.keys().any(|path| path.starts_with("snapshot/"));
+    let has_snapshot = tree.files.keys().any(|path| is_snapshot(path))
+        || tree.unreadable.keys().any(|path| path.starts_with("snapshot/"));
     let cluster = match (live, has_snapshot) {
         (false, true) => None,
         (false, false) => Some(
@@ -127,7 +130,7 @@ async fn open(
         ),
         (true, _) => Some(connect(cluster).await?),
     };
-    Ok((repository, cluster))
+    Ok((tree, cluster))
 }
 
 pub(super) async fn connect(flags: &ClusterFlags) -> Result<Cluster> {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use humantime::format_duration;
 
 use super::args::Replay;
-use super::inspect::{load, render_for};
+use super::inspect::render_offline;
 use super::output::Output;
 use super::progress::Progress;
 use super::{Success, text};
@@ -30,8 +30,12 @@ pub fn replay(args: &Replay, output: &Output) -> Result<Success> {
     );
     let progress = Progress::start();
     let given = args.values.iter().cloned().collect();
-    let outlook =
-        Outlook::new(render_for(load(&args.dir)?, None), None, Clone::clone(&given), &|_| {});
+    let outlook = Outlook::new(
+        render_offline(&crate::git::worktree::read(&args.dir)?)?,
+        None,
+        Clone::clone(&given),
+        &|_| {},
+    );
     let mut problems = Vec::from_iter(outlook.check());
     let (mut revision, fleet) = outlook.into_parts();
     revision.config.scaling.startup = args.startup.or(revision.config.scaling.startup);

@@ -15,6 +15,7 @@ use super::planning::connect;
 use super::{Success, text, until_stopped};
 use crate::chat::Chat;
 use crate::cluster::{Cluster, ClusterError, Leadership};
+use crate::courier::Courier;
 use crate::git::{AllowedSigners, SigningKey, Source, Token};
 use crate::preview::{Follower, OpenPreviews};
 use crate::reconcile::{
@@ -133,6 +134,7 @@ impl Replica {
             allowed_signers: args.allowed_signers,
             age_key_file: args.age_key_file,
             may_adopt: args.adopt,
+            courier: Courier { allowed_hosts: args.allow_host },
             steering,
         };
         let (pod, reconciler) = (args.pod, None);

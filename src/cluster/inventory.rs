@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::{Address, AppName, ClusterName, Moment, NodeName, ObjectKey, RevisionId, Seal};
+use crate::fleet::{
+    Address, AppName, ClusterName, Locked, Moment, NodeName, ObjectKey, RevisionId, Seal,
+};
+use crate::helm::Occasion;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
@@ -27,10 +30,13 @@ pub struct Inventory {
     /// Of the applications that roll back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub fallbacks: BTreeMap<AppName, Fallback>,
-    /// Of the applications whose workflow has a step that waits.
+    /// Of the applications whose workflow has a step that waits, or a progress.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub workflows: BTreeMap<AppName, WorkflowRun>,
-    /// The kustomizations that have been bases. One that is left alone is deployed only with consent.
+    /// By `namespace/name`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub releases: BTreeMap<String, ReleaseRun>,
+    /// The kustomizations and charts that have been bases. One that is left alone is deployed only with consent.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub bases: BTreeMap<String, Option<Consent>>,
     /// How many objects there were before the changes whose deletions are still to come.
@@ -96,6 +102,30 @@ pub struct WorkflowRun {
     pub version: Seal,
     /// The waiting steps that have been reached, by name.
     pub gates: BTreeMap<String, Passage>,
+    /// By version. It is locked, since an output may have come from a Secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub progress: Vec<(Seal, Locked)>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed: bool,
+    /// The model and the releases that it has run with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub beside: BTreeMap<String, Seal>,
+}
+
+impl WorkflowRun {
+    pub fn begin_anew(&mut self) {
+        self.progress.retain(|(version, _)| *version != self.version);
+        (self.has_failed, self.gates, self.beside) = Default::default();
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReleaseRun {
+    pub application: AppName,
+    /// The version that has been rolled out, hooks and all.
+    pub done: Option<Seal>,
+    /// What any other version is.
+    pub occasion: Occasion,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -209,6 +239,7 @@ impl Inventory {
         }
         rest(self) != rest(stored)
             || self.bases != stored.bases
+            || self.releases != stored.releases
             || self.objects.iter().map(gist).ne(stored.objects.iter().map(gist))
     }
 

@@ -85,6 +85,25 @@ impl Kinds {
         self.served.keys()
     }
 
+    /// By its own name or its resource's, in any case. Without a group, the core one comes first.
+    pub(super) fn named(&self, group: Option<&str>, name: &str) -> Option<GroupKind> {
+        let is_it = |it: &ApiResource| {
+            group.is_none_or(|group| group == it.group)
+                && [&it.kind, &it.plural].iter().any(|it| it.eq_ignore_ascii_case(name))
+        };
+        self.served
+            .iter()
+            .find(|(_, versions)| versions.iter().any(is_it))
+            .map(|(kind, _)| kind.clone())
+    }
+
+    /// As a chart asks for them: each version, alone and with each of its kinds.
+    pub fn apis(&self) -> BTreeSet<String> {
+        let all = self.served.values().flatten();
+        all.flat_map(|it| [it.api_version.clone(), format!("{}/{}", it.api_version, it.kind)])
+            .collect()
+    }
+
     /// In the given `apiVersion`, or else the preferred one.
     pub(super) fn resource(
         &self,

@@ -14,6 +14,7 @@ mod mirror;
 mod observe;
 pub mod ownership;
 mod packed;
+mod query;
 pub mod rivals;
 mod sighting;
 mod store;
@@ -32,8 +33,8 @@ pub use api::Write;
 pub use control::Suspension;
 pub use error::ClusterError;
 pub use inventory::{
-    Agreement, Consent, Fallback, Inventory, InventoryEntry, JobRun, MoveRecord, Passage, Rest,
-    SourceId, TrustedCommit, WorkflowRun,
+    Agreement, Consent, Fallback, Inventory, InventoryEntry, JobRun, MoveRecord, Passage,
+    ReleaseRun, Rest, SourceId, TrustedCommit, WorkflowRun,
 };
 pub use kinds::Kinds;
 pub use lease::{LEADER_LABEL, Leadership};

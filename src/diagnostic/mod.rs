@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use redact::{HIDDEN, Redactor, hide_secret_values};
+pub use redact::{HIDDEN, Redactor, hide_secret_values, secret_with};
 pub use suggest::{closest, did_you_mean, fold, quoted_list};
 
 /// A place in a file, whose path is relative to the watched folder. Lines and columns count from 1.
@@ -78,6 +78,13 @@ pub struct Diagnostic {
 }
 
 impl Diagnostic {
+    /// At the start of this file, unless it has a place.
+    #[must_use]
+    pub fn or_in(mut self, file: &str) -> Self {
+        self.position.get_or_insert_with(|| Position::start_of(file));
+        self
+    }
+
     pub fn error(message: impl Into<String>) -> Self {
         Self { position: None, severity: Severity::Error, message: message.into(), hint: None }
     }

@@ -78,6 +78,20 @@ impl Redactor {
         shown
     }
 
+    /// `object`, for a document that may have Secrets anywhere in it.
+    pub fn document(&self, document: &Value) -> Value {
+        fn hide_all(value: &Value) -> Value {
+            match hide_secret_values(value) {
+                Value::Array(items) => items.iter().map(hide_all).collect(),
+                Value::Object(fields) => {
+                    fields.iter().map(|(key, it)| (key, hide_all(it))).collect()
+                }
+                plain => plain,
+            }
+        }
+        self.object(&hide_all(document))
+    }
+
     fn scrub(&self, value: &mut Value, is_payload: bool) {
         match value {
             Value::String(text) => *text = self.text(text),
@@ -97,6 +111,15 @@ impl Redactor {
             _ => {}
         }
     }
+}
+
+/// What a `Redactor` learns these values from.
+pub fn secret_with(values: impl IntoIterator<Item = String>) -> Value {
+    let data = values
+        .into_iter()
+        .enumerate()
+        .map(|(key, it)| (key.to_string(), BASE64_STANDARD.encode(it)));
+    serde_json::json!({"kind": "Secret", "data": data.collect::<Value>()})
 }
 
 /// A copy of `object` in which, if it is a Secret, every value is replaced.

@@ -25,7 +25,7 @@ use std::collections::BTreeMap;
 use sha2::{Digest, Sha256};
 
 pub use admission::Admission;
-pub use fingerprint::{Fingerprint, Seal, SealKey};
+pub use fingerprint::{Fingerprint, Locked, Seal, SealKey};
 pub use names::{
     AppName, ClusterName, ComponentName, InstanceName, MetricName, NodeName, RevisionId,
     is_dns_label,

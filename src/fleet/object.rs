@@ -157,4 +157,9 @@ impl Object {
         let (group, kind) = (self.at(&["spec", "group"]), self.at(&["spec", "names", "kind"]));
         self.kind().is_crd().then(|| GroupKind::new(json::text(group), json::text(kind)))
     }
+
+    /// The kind that it defines, if that has no namespace.
+    pub fn defined_cluster_wide(&self) -> Option<GroupKind> {
+        self.defined_kind().filter(|_| self.at(&["spec", "scope"]) == "Cluster")
+    }
 }

@@ -1,17 +1,20 @@
 //! One component: its type makes a workload, its traits change it, and every object gets labels.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use super::catalogue::Category;
-use super::policies::Destination;
-use super::{Header, Tier, components, hints, traits};
+use super::policies::{Destination, Rules};
+use super::workflow;
+use super::{Header, Outside, Tier, components, defined, hints, traits};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::{Address, ClusterName, ComponentName, Object, is_dns_label, json};
-use crate::repo::{Decoder, Located, Manifest, Node};
+use crate::helm::Order;
+use crate::repo::{Answers, Decoder, Definitions, Located, Manifest, Node, schema_of};
 
 pub const COMPONENT_LABEL: &str = "app.oam.dev/component";
 pub const APPLICATION_LABEL: &str = "app.oam.dev/name";
@@ -28,9 +31,45 @@ pub struct Component {
     /// The place of the workflow's step that deploys it, if there is a workflow.
     pub step: usize,
     pub manifests: Vec<Manifest>,
+    /// A release whose objects are yet to be added.
+    pub chart: Option<Arc<Chart>>,
+}
+
+#[derive(Debug)]
+pub struct Chart {
+    pub order: Order,
+    /// The labels and annotations that the Application gives all of its objects.
+    marks: Object,
+    rules: Arc<Rules>,
+}
+
+impl Chart {
+    pub fn mark(&self, object: &mut Object) {
+        json_patch::merge(&mut object.0, &self.marks.0);
+        self.rules.mark(object);
+    }
+}
+
+/// What all components of one Application are rendered with.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub header: &'a Header,
+    pub rules: &'a Arc<Rules>,
+    pub outside: Outside<'a>,
 }
 
 impl Component {
+    pub fn new(name: &str, cluster: ClusterName, manifests: Vec<Manifest>) -> Self {
+        Self {
+            name: ComponentName::new(name),
+            cluster,
+            depends_on: Vec::new(),
+            step: 0,
+            manifests,
+            chart: None,
+        }
+    }
+
     pub fn address_of(&self, manifest: &Manifest) -> Address {
         (self.cluster.clone(), manifest.object.key())
     }
@@ -39,21 +78,21 @@ impl Component {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[expect(dead_code, reason = "the fields name the keys that are known")]
-struct Declaration {
+pub struct Declaration {
     name: Located<String>,
     r#type: Located<String>,
     #[serde(default)]
     depends_on: Vec<String>,
     properties: Option<IgnoredAny>,
     traits: Option<Vec<IgnoredAny>>,
-    inputs: Option<Located<IgnoredAny>>,
-    outputs: Option<Located<IgnoredAny>>,
+    inputs: Option<Vec<workflow::Input>>,
+    outputs: Option<Vec<workflow::Output>>,
     external_revision: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
 #[expect(dead_code, reason = "the fields name the keys that are known")]
-struct TraitDeclaration {
+pub struct TraitDeclaration {
     r#type: Located<String>,
     properties: Option<IgnoredAny>,
 }
@@ -61,16 +100,30 @@ struct TraitDeclaration {
 /// What a component type or a trait works with.
 pub struct Context<'a> {
     pub application: &'a str,
+    /// The Application's own namespace, and the one that the component goes to.
+    pub home: &'a str,
     pub namespace: &'a str,
+    pub destination: &'a Destination,
+    pub outside: Outside<'a>,
     pub component: &'a str,
     pub tier: Option<Tier>,
     pub properties: &'a Node,
     pub problems: &'a mut Vec<Diagnostic>,
     /// The component or trait type, and where it is named.
     pub kind: &'a Located<String>,
+    pub order: &'a mut Option<Order>,
     path: String,
     outputs: &'a mut Vec<Output>,
     output_type: &'a str,
+    /// If set, it takes the schema of what the type would decode.
+    pub schema: Option<Value>,
+}
+
+/// What a component makes besides its workload.
+#[derive(Default)]
+struct Beside {
+    outputs: Vec<Output>,
+    order: Option<Order>,
 }
 
 struct Output {
@@ -79,12 +132,44 @@ struct Output {
     resource: String,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    fn new(
+        Scene { header, outside, .. }: Scene<'a>,
+        destination: &'a Destination,
+        component: &'a str,
+        kind: &'a Located<String>,
+        properties: &'a Node,
+        Beside { outputs, order }: &'a mut Beside,
+        problems: &'a mut Vec<Diagnostic>,
+    ) -> Self {
+        Self {
+            application: &header.name,
+            home: &header.namespace,
+            namespace: destination.namespace.as_ref().unwrap_or(&header.namespace),
+            destination,
+            outside,
+            component,
+            tier: None,
+            properties,
+            problems,
+            kind,
+            order,
+            path: String::new(),
+            outputs,
+            output_type: kind,
+            schema: None,
+        }
+    }
+
     pub fn decode<T: DeserializeOwned>(&mut self) -> Option<T> {
         self.decode_node(self.properties)
     }
 
     pub fn decode_node<T: DeserializeOwned>(&mut self, node: &Node) -> Option<T> {
+        if let Some(schema) = &mut self.schema {
+            *schema = schema_of::<T>();
+            return None;
+        }
         Decoder::new(&self.path, self.problems).with_hints(hints::in_properties).decode(node)
     }
 
@@ -110,8 +195,34 @@ impl Context<'_> {
     }
 }
 
+/// Of the properties of each built-in component type, and of each trait.
+pub fn schemas() -> [Vec<(&'static str, Value)>; 2] {
+    let empty = Node::from_json(&Value::Null, &Position::start_of(""));
+    let (header, rules) = (super::read_header(&empty, "", &mut Vec::new()), Arc::default());
+    let (definitions, answers, destination) =
+        (Definitions::new(), Answers::default(), Destination::default());
+    let scene = Scene {
+        header: &header,
+        rules: &rules,
+        outside: Outside { definitions: &definitions, answers: &answers },
+    };
+    let probe = |name: &'static str, run: &dyn Fn(&mut Context)| {
+        let kind = Located { value: name.to_owned(), position: empty.position.clone() };
+        let (mut beside, mut problems) = Default::default();
+        let mut context =
+            Context::new(scene, &destination, "", &kind, &empty, &mut beside, &mut problems);
+        context.schema = Some(serde_json::json!({}));
+        run(&mut context);
+        (name, context.schema.unwrap_or_default())
+    };
+    [
+        components::TYPES.map(|(name, render)| probe(name, &|context| _ = render(context))).into(),
+        traits::TYPES.map(|(name, apply)| probe(name, &|context| _ = apply(context, None))).into(),
+    ]
+}
+
 pub fn render(
-    header: &Header,
+    scene @ Scene { header, .. }: Scene,
     index: usize,
     node: &Node,
     destination: &Destination,
@@ -121,10 +232,6 @@ pub fn render(
         node.text_at(&["name"]).map_or_else(|| format!("components[{index}]"), str::to_owned);
     let declaration: Declaration =
         Decoder::new(&path, problems).with_hints(hints::in_component).decode(node)?;
-    for passing in [&declaration.inputs, &declaration.outputs].into_iter().flatten() {
-        let problem = Diagnostic::error("`inputs` and `outputs` are not supported yet");
-        problems.push(problem.at(&passing.position).hint("write the value into `properties`"));
-    }
     let name = declaration.name.as_str();
     if name.len() > 63 || !name.split('.').all(is_dns_label) {
         let problem = Diagnostic::error(format!("`{name}` cannot be the name of a component"));
@@ -135,21 +242,29 @@ pub fn render(
         );
     }
     let tiers = Tier::of(node);
-    let namespace = destination.namespace.as_ref().unwrap_or(&header.namespace);
     let (mut workloads, mut outputs) = (Vec::new(), None);
     for tier in tiers.iter().copied().map(Some).chain(tiers.is_empty().then_some(None)) {
         let (workload, beside) =
-            render_variant(header, namespace, &declaration, node, tier, problems);
+            render_variant(scene, destination, &declaration, node, tier, problems);
         workloads.extend(workload);
         // The tiers share the Service and all else.
         outputs.get_or_insert(beside);
     }
-    let mut manifests = assemble(header, &declaration, workloads, outputs.unwrap_or_default());
+    let Beside { outputs, order } = outputs.unwrap_or_default();
+    let mut manifests = assemble(header, &declaration, workloads, outputs);
+    let chart = order.zip(manifests.first()).map(|(order, Manifest { object, .. })| {
+        let mut marks = serde_json::json!({"metadata": {"labels": object.at(&["metadata", "labels"]), "annotations": Some(&header.annotations).filter(|it| !it.is_empty())}});
+        json::drop_nulls(&mut marks);
+        Arc::new(Chart { order, marks: Object(marks), rules: Arc::clone(scene.rules) })
+    });
     for Manifest { object, .. } in &mut manifests {
         destination
             .namespace
             .iter()
             .for_each(|it| object.set(&["metadata", "namespace"], it.as_str()));
+        destination.replica_key.iter().for_each(|it| {
+            object.set(&["metadata", "labels", "app.oam.dev/replicaKey"], it.as_str())
+        });
     }
     Some(Component {
         name: ComponentName::new(name),
@@ -157,44 +272,38 @@ pub fn render(
         depends_on: declaration.depends_on.iter().map(|name| ComponentName::new(name)).collect(),
         step: 0,
         manifests,
+        chart,
     })
 }
 
 fn render_variant(
-    header: &Header,
-    namespace: &str,
+    scene: Scene,
+    destination: &Destination,
     declaration: &Declaration,
     node: &Node,
     tier: Option<Tier>,
     problems: &mut Vec<Diagnostic>,
-) -> (Option<Manifest>, Vec<Output>) {
-    let (name, mut outputs) = (declaration.name.as_str(), Vec::new());
-    let properties = node.field_or_empty("properties");
-    let mut context = Context {
-        application: &header.name,
-        namespace,
-        component: name,
+) -> (Option<Manifest>, Beside) {
+    let (name, kind, mut beside) =
+        (declaration.name.as_str(), &declaration.r#type, Beside::default());
+    let (written, definitions) = (node.field_or_empty("properties"), scene.outside.definitions);
+    let properties =
+        tier.map_or(Cow::Borrowed(&*written), |tier| Cow::Owned(tier.properties(&written)));
+    let context = &mut Context {
         tier,
-        properties: &tier.map_or_else(
-            || Cow::Borrowed(&*properties),
-            |tier| Cow::Owned(tier.properties(&properties)),
-        ),
-        problems,
-        kind: &declaration.r#type,
         path: format!("{name}.properties"),
-        outputs: &mut outputs,
         output_type: AUXILIARY,
+        ..Context::new(scene, destination, name, kind, &properties, &mut beside, problems)
     };
-    let mut workload =
-        match components::TYPES.iter().find(|(known, _)| *known == context.kind.value) {
-            Some((_, render)) => render(&mut context),
-            None => {
-                problems.push(
-                    Category::Component.refuse(&declaration.r#type, &declaration.r#type.position),
-                );
-                None
-            }
-        };
+    let built_in = components::TYPES.iter().find(|(known, _)| *known == kind.value);
+    let mut workload = match (definitions.get(kind.as_str()), built_in) {
+        (Some(script), _) => defined::component(context, script),
+        (_, Some((_, render))) => render(context),
+        _ => {
+            problems.push(Category::Component.refuse(kind, &kind.position, definitions));
+            None
+        }
+    };
     let listed = node.field_or_empty("traits");
     let mut listed: Vec<(usize, &Node)> = listed.items().iter().enumerate().collect();
     // These narrow the node affinity and set the count, which a later trait would overwrite.
@@ -205,23 +314,23 @@ fn render_variant(
         let path = format!("{name}.traits[{index}]");
         let declared = Decoder::new(&path, problems).with_hints(hints::in_trait).decode(node);
         let Some(TraitDeclaration { r#type: kind, .. }) = declared else { continue };
-        let Some((_, apply)) = traits::TYPES.iter().find(|(known, _)| *known == kind.value) else {
-            problems.push(Category::Trait.refuse(&kind, &kind.position));
-            continue;
-        };
-        let mut context = Context {
-            application: &header.name,
-            namespace,
-            component: name,
+        let properties = node.field_or_empty("properties");
+        let context = &mut Context {
             tier,
-            properties: &node.field_or_empty("properties"),
-            problems,
-            kind: &kind,
             path: format!("{path}.properties"),
-            outputs: &mut outputs,
-            output_type: &kind,
+            ..Context::new(scene, destination, name, &kind, &properties, &mut beside, problems)
         };
-        apply(&mut context, workload.as_mut().map(|manifest| &mut *manifest.object));
+        let built_in = traits::TYPES.iter().find(|(known, _)| *known == kind.value);
+        match (definitions.get(kind.as_str()), built_in) {
+            // Later definitions would be asked about a workload that is not what it is meant to be.
+            (Some(script), _) => {
+                _ = workload.take_if(|it| defined::apply(context, script, &mut it.object).is_none())
+            }
+            (_, Some((_, apply))) => {
+                _ = apply(context, workload.as_mut().map(|it| &mut *it.object))
+            }
+            _ => problems.push(Category::Trait.refuse(&kind, &kind.position, definitions)),
+        }
     }
     match tier.zip(workload.as_mut()) {
         Some((tier, Manifest { object, .. })) if object.kind().kind == "Deployment" => {
@@ -236,7 +345,7 @@ fn render_variant(
         }
         None => {}
     }
-    (workload, outputs)
+    (workload, beside)
 }
 
 fn assemble(

@@ -3,9 +3,11 @@
 mod catalogue;
 mod component;
 mod components;
+mod defined;
 mod dependencies;
 mod hints;
 mod policies;
+mod schema;
 mod tiers;
 mod traits;
 mod workflow;
@@ -17,16 +19,36 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 pub use self::component::Component;
+use self::component::Scene;
 use self::policies::Policies;
+pub use self::schema::schema;
 pub use self::tiers::Tier;
-pub use self::workflow::{Gate, Workflow};
+pub use self::workflow::{
+    Confidential, Ending, EndpointFilter, Errand, Gate, Mail, Message, MetricCheck, Presence,
+    Progress, SecretKey, Standing, Workflow, WorkflowStep,
+};
 use crate::diagnostic::{Diagnostic, Position};
-use crate::fleet::is_dns_label;
-use crate::repo::{Decoder, Node};
+use crate::fleet::{Fingerprint, is_dns_label};
+use crate::repo::{Answers, Decoder, Definitions, Node, Question};
 
 const API_VERSION: &str = "core.oam.dev/v1beta1";
 pub const MODEL_ANNOTATION: &str = "stowage.dev/model";
 pub const METRICS_ANNOTATION: &str = "stowage.dev/metrics";
+
+/// What rendering has besides the Application.
+#[derive(Clone, Copy)]
+pub struct Outside<'a> {
+    pub definitions: &'a Definitions,
+    pub answers: &'a Answers,
+}
+
+pub struct Rendered {
+    pub header: Header,
+    pub components: Vec<Component>,
+    pub workflow: Workflow,
+    /// The values that its workflow has read from Secrets.
+    pub secrets: Vec<String>,
+}
 
 /// What an Application says of itself.
 #[derive(Clone, Debug)]
@@ -62,18 +84,39 @@ struct Spec {
 pub fn render(
     document: &Node,
     default_namespace: &str,
+    outside: Outside,
     problems: &mut Vec<Diagnostic>,
-) -> (Header, Vec<Component>, Workflow) {
+) -> Rendered {
     Decoder::new("", problems).with_hints(hints::in_application).decode::<Document>(document);
     let header = read_header(document, default_namespace, problems);
     let spec = document.field_or_empty("spec");
     let policies = Policies::read(spec.field_or_empty("policies").items(), problems);
-    let (mut components, workflow) = workflow::lay_out(&header, &spec, &policies, problems);
+    let scene = Scene { header: &header, rules: &policies.rules, outside };
+    let (mut found, mut secrets) = (Vec::new(), Vec::new());
+    let (mut components, mut workflow, has_progress) =
+        workflow::lay_out(scene, &spec, &policies, None, &mut found);
+    if has_progress {
+        let (document, Header { name, namespace, labels, annotations, .. }) =
+            (document.to_json(), &header);
+        let objects =
+            components.iter().flat_map(|it| &it.manifests).map(|it| it.object.fingerprint());
+        let version = objects.fold(Fingerprint::of(&document), Fingerprint::and);
+        let answer = outside.answers.ask(Question::Progress(version));
+        if let Some(progress) = answer.ok().and_then(|it| Progress::deserialize(it).ok()) {
+            found.clear();
+            (components, workflow, _) =
+                workflow::lay_out(scene, &spec, &policies, Some(&progress), &mut found);
+            secrets.extend(progress.secrets);
+        }
+        let context = serde_json::json!({"name": name, "appName": name, "namespace": namespace, "appLabels": labels, "appAnnotations": annotations});
+        workflow = Workflow { version: Some(version), context, document, ..workflow };
+    }
+    problems.append(&mut found);
     for manifest in components.iter_mut().flat_map(|component| &mut component.manifests) {
         policies.rules.mark(&mut manifest.object);
     }
     dependencies::check(spec.field_or_empty("components").items(), problems);
-    (header, components, workflow)
+    Rendered { header, components, workflow, secrets }
 }
 
 fn read_header(document: &Node, default_namespace: &str, problems: &mut Vec<Diagnostic>) -> Header {

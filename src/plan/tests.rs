@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::check::{Occupancy, Scheduler};
 use super::*;
 use crate::fleet::{Admission, ClusterName, Fleet, Object, PriceTable, Replicas, Snapshot};
-use crate::render::{Revision, Scopes, render};
-use crate::repo::{PlacementSettings, Tree, load};
+use crate::render::{Revision, Scopes};
+use crate::repo::{PlacementSettings, Tree};
 
 /// Rules below this number bear on the node alone, and those from `ORDERED` on depend on which pod came first.
 const BETWEEN_PODS: usize = 10;
@@ -96,7 +96,12 @@ impl Case {
             Snapshot::from_objects(&objects, &PriceTable::new()).0,
         )]);
         Self {
-            revision: render(None, load(tree), &Scopes::built_in()),
+            revision: crate::render::Memo::default().render(
+                None,
+                Ok(tree),
+                &Scopes::built_in(),
+                &Default::default(),
+            ),
             fleet,
             demands: Demands::default(),
             leaving: BTreeMap::new(),

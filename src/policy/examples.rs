@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Request, Response, subjects};
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::Object;
-use crate::repo::TextFile;
+use crate::repo::Script;
 
 /// It has one of `object`, `plan` and `node`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,10 +28,7 @@ enum Outcome {
 }
 
 /// A policy that does not load has no examples, and is reported when it judges.
-pub fn try_examples(
-    policy: &TextFile,
-    evaluate: &impl Fn(&Request) -> Response,
-) -> Vec<Diagnostic> {
+pub fn try_examples(policy: &Script, evaluate: &impl Fn(&Request) -> Response) -> Vec<Diagnostic> {
     let ask = |subjects| evaluate(&Request { policy: policy.clone(), subjects });
     let examples = ask(Vec::new()).map(|answer| answer.examples).unwrap_or_default();
     let subject = |Example { application, object, plan, node, .. }: &Example| {

@@ -14,12 +14,12 @@ pub use self::examples::try_examples;
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::{AppName, Fleet};
 use crate::plan::Placement;
-use crate::repo::{Manifest, TextFile};
+use crate::repo::{Manifest, Script};
 
 /// Asks for the verdict of one policy on each subject.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
-    pub policy: TextFile,
+    pub policy: Script,
     pub subjects: Vec<Value>,
 }
 
@@ -75,9 +75,8 @@ pub enum Cause {
 }
 
 impl Failure {
-    fn located(mut self, policy: &TextFile) -> Diagnostic {
-        self.problem.position.get_or_insert_with(|| Position::start_of(&policy.path));
-        self.problem
+    fn located(self, policy: &Script) -> Diagnostic {
+        self.problem.or_in(&policy.path)
     }
 }
 
@@ -111,7 +110,7 @@ impl Exemption {
 /// The problems of each application. A rule that cannot be evaluated for an application refuses it,
 /// as a broken lock keeps a door shut.
 pub fn judge(
-    policies: &[TextFile],
+    policies: &[Script],
     cases: &[Case],
     evaluate: &impl Fn(&Request) -> Response,
 ) -> Vec<Vec<Diagnostic>> {
@@ -126,7 +125,7 @@ pub fn judge(
 }
 
 struct Court<'a, E> {
-    policy: &'a TextFile,
+    policy: &'a Script,
     evaluate: &'a E,
     /// Known to work when given no subject, so that a failure must come from one.
     loads: bool,
@@ -190,7 +189,9 @@ impl<E: Fn(&Request) -> Response> Court<'_, E> {
         let mut all: Vec<_> = manifests.iter().map(of_object).collect();
         let label = |what| (index, what, manifests.first().map(|it| &it.position));
         // A plan changes far more often than objects, so a policy that has no rule for it is not asked.
-        let placed_for = |ending| placed.filter(|_| self.policy.text.contains(ending));
+        let texts =
+            || self.policy.imports.values().map(|it| &**it).chain([self.policy.text.as_str()]);
+        let placed_for = |ending| placed.filter(|_| texts().any(|it| it.contains(ending)));
         if let Some((placements, fleet)) = placed_for("_plan") {
             all.push((
                 label(format!("the plan of `{name}`")),

@@ -31,6 +31,8 @@ pub struct Findings {
     /// All other new ones.
     pub problems: BTreeSet<Diagnostic>,
     pub edits_models: bool,
+    /// Whether it changes a release that cannot be rendered without the reconciler's Secrets.
+    pub edits_unrendered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,6 +79,11 @@ impl Findings {
             || unknown.iter().any(|problem| problem.is_error())
             || !before.decision.roster.is_held(name);
         self.edits_models |= edits_model;
+        let is_blind = |it: &Application| {
+            it.outcome.blind.iter().any(|it| old.is_none_or(|old| !old.outcome.blind.contains(it)))
+        };
+        let edits_unrendered = new.is_some_and(is_blind);
+        self.edits_unrendered |= edits_unrendered;
         for problem in &planned.problems {
             // What is edited is planned blind, even if the metric had no value before either.
             let (list, counts_if_known) = match (fault, problem.is_error()) {
@@ -84,7 +91,7 @@ impl Findings {
                 (_, false) if problem.message.starts_with(NO_VALUE) => {
                     (&mut self.missing_metrics, is_edited)
                 }
-                (_, false) => (&mut self.problems, false),
+                (_, false) => (&mut self.problems, edits_unrendered),
                 (Some(Fault::Refused), _) => (&mut self.policy_findings, has_part),
                 (Some(Fault::Unplaced), _) => (&mut self.misfits, has_part),
                 _ => (&mut self.problems, has_part),

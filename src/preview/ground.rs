@@ -12,7 +12,7 @@ use crate::fleet::{ClusterName, Fleet, Moment, Object, RevisionId, Snapshot};
 use crate::git::Scratch;
 use crate::plan::Past;
 use crate::reconcile::{Context, Recording, SNAPSHOT_FILE, Verdicts, snapshot_files};
-use crate::render::{Memo, Revision};
+use crate::render::Revision;
 use crate::repo::{self, METRICS_FILE, SnapshotFile};
 use crate::scale::Standstill;
 
@@ -114,7 +114,7 @@ impl Ground {
         let inventory = &self.context.inventory;
         let redactor = |earlier: &[Revision]| {
             let revisions = others.iter().copied().chain([base]).chain(earlier);
-            keep(Redactor::new(revisions.flat_map(Revision::objects).map(|object| &object.0)))
+            keep(Redactor::new(revisions.flat_map(Revision::secrets)))
         };
         let now = (Moment::now().millis() / 1000).cast_unsigned();
         let stage = Stage {
@@ -136,9 +136,12 @@ impl Ground {
             .iter()
             .filter(|(name, id)| **id != setting.base && (roster.is_held(name) || !is_complete));
         let needed: BTreeSet<&RevisionId> = behind.clone().map(|(_, id)| id).collect();
-        let mut memo = Memo::default();
+        let mut renderer = crate::reconcile::Renderer::default();
         let earlier: &Vec<_> = keep(
-            needed.into_iter().filter_map(|id| setting.render(git, id, &mut memo).ok()).collect(),
+            needed
+                .into_iter()
+                .filter_map(|id| setting.render(git, id, &mut renderer).ok())
+                .collect(),
         );
         if earlier.is_empty() {
             return Ok(rehearsal);

@@ -16,9 +16,8 @@ use crate::diagnostic::count;
 use crate::fleet::{AppName, RevisionId};
 use crate::git::{Merge, Scratch};
 use crate::plan::Explanation;
-use crate::reconcile::{PlanReport, Recording};
-use crate::render::{Memo, Revision, Scopes};
-use crate::tools::kustomize::Kustomize;
+use crate::reconcile::{PlanReport, Recording, Renderer};
+use crate::render::{Revision, Scopes};
 use crate::tools::worker::{self, Limits, TimeLimit, WorkerError};
 
 /// The hidden subcommands under which the binary calls `serve_preview` and `serve_explanation`.
@@ -76,15 +75,11 @@ impl Setting {
         &self,
         git: &Scratch,
         id: &RevisionId,
-        memo: &mut Memo,
+        renderer: &mut Renderer,
     ) -> Result<Revision> {
         let context = self.recording.as_ref().map(|recording| &recording.context);
         let scopes = context.map_or_else(Scopes::built_in, |it| it.scopes());
-        let mut revision = memo.render(
-            id,
-            git.tree(id, &self.path)?.map(|it| Kustomize::default().expand(it)),
-            &scopes,
-        );
+        let mut revision = renderer.render(Some(id), || git.tree(id, &self.path), &scopes)?;
         context.and_then(|it| it.shard).into_iter().for_each(|shard| revision.keep(shard));
         Ok(revision)
     }
@@ -130,9 +125,10 @@ fn preview(setting: &Setting, head: &RevisionId) -> Result<Preview> {
     };
     let has_folder = [&setting.base, &tree].iter().any(|side| git.has(side, &setting.path));
     ensure!(has_folder, "neither side has a folder `{}`; correct --path", setting.path);
-    let memo = Box::leak(Box::default());
-    let base = keep(setting.render(&git, &setting.base, memo)?);
-    let mut merged = setting.render(&git, &tree, memo)?;
+    let renderer: &mut Renderer = Box::leak(Box::default());
+    let base = keep(setting.render(&git, &setting.base, renderer)?);
+    renderer.chart_sources = Some(base.chart_sources.clone());
+    let mut merged = setting.render(&git, &tree, renderer)?;
     let edited_policies = keep_policies(base, &mut merged);
     let merged = keep(merged);
 
@@ -155,7 +151,7 @@ fn preview(setting: &Setting, head: &RevisionId) -> Result<Preview> {
     let findings = &effect.findings;
     if !edited_policies.is_empty() && findings.held.is_empty() && !findings.held_in_base.is_empty()
     {
-        (after, effect) = compare(keep(setting.render(&git, &tree, memo)?))?;
+        (after, effect) = compare(keep(setting.render(&git, &tree, renderer)?))?;
     }
 
     let changes = effect.diffs.iter().map(|diff| diff.change.clone()).collect();
@@ -167,7 +163,7 @@ fn preview(setting: &Setting, head: &RevisionId) -> Result<Preview> {
 
 fn explain(setting: &Setting, name: &AppName) -> Result<Vec<Explanation>> {
     let git = Scratch::open(&setting.git_dir)?;
-    let base = keep(setting.render(&git, &setting.base, &mut Memo::default())?);
+    let base = keep(setting.render(&git, &setting.base, &mut Renderer::default())?);
     let ground = keep(Ground::new(setting, &git, &[(base, &setting.base)])?);
     let rehearsal = keep(ground.rehearse(setting, &git, base, &[])?);
     let newest = base.applications.get(name).filter(|it| it.is_valid());

@@ -77,6 +77,13 @@ pub fn of(effect: &Effect) -> (Verdict, String) {
                 "Is applied, but has no room for {pods}: {cost}, {nodes} nodes for them.{counted}"
             ),
         )
+    } else if findings.edits_unrendered {
+        (
+            Verdict::Fits,
+            format!(
+                "A changed chart is not previewed, as it needs a Secret. The rest fits, {cost}.{counted}"
+            ),
+        )
     } else if effect.changes_cluster() {
         (Verdict::Fits, format!("Fits, {cost}.{counted}"))
     } else if !findings.missing_metrics.is_empty() {

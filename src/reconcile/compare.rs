@@ -19,6 +19,7 @@ use crate::cluster::rivals::{Claim, Rival};
 use crate::cluster::{CONCURRENT_REQUESTS, Cluster, ClusterError, Inventory, Write, ownership};
 use crate::diagnostic::{Diagnostic, Redactor};
 use crate::fleet::{Address, AppName, Fingerprint, Object, ObjectKey, SealKey, json};
+use crate::helm::HOOK;
 use crate::plan::{Action, CheckedPlan};
 use crate::repo::ApplySettings;
 
@@ -246,7 +247,8 @@ impl Examiner<'_> {
                 step.finding = Finding::Drifted
             }
             Err(ClusterError::Immutable(_))
-                if step.manifest.object.may_be_recreated() && !is_new_to_us =>
+                if step.manifest.object.may_be_recreated()
+                    && (!is_new_to_us || step.manifest.object.annotation(HOOK).is_some()) =>
             {
                 self.cluster
                     .could_create(&ownership::prepare(

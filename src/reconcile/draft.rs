@@ -122,8 +122,7 @@ pub async fn draft<'a>(
 
     let revisions: BTreeMap<_, &Revision> =
         last_good.values().chain([&head]).map(|revision| (&revision.id, *revision)).collect();
-    let written =
-        revisions.values().flat_map(|revision| revision.objects()).map(|object| &object.0);
+    let written = revisions.values().flat_map(|revision| revision.secrets());
     let redactor = Redactor::new(written.chain(live.secrets()));
     let mut standstill = Standstill::new(metrics.clone());
     if let Pace::Once(sources) = pace {

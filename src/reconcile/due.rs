@@ -14,7 +14,8 @@ use crate::fleet::{Address, AppName};
 /// For each step, whether to write it now.
 pub fn due_steps(draft: &Draft, inventory: &Inventory, workflows: &Workflows) -> Vec<bool> {
     let roster = &draft.decision.roster;
-    let waiting_applications = waiting_applications(draft);
+    let (waiting_applications, in_releases) =
+        (waiting_applications(draft), super::releases::waiting(draft));
 
     let of_application = |steps: &[Step]| -> Vec<bool> {
         let rollout = steps.first().map(|step| &step.application).filter(|name| {
@@ -38,6 +39,7 @@ pub fn due_steps(draft: &Draft, inventory: &Inventory, workflows: &Workflows) ->
                 && step.finding != Finding::Refused
                 && !waiting.contains(&step.component)
                 && workflows.has_begun(step)
+                && !in_releases.contains(&step.address)
         };
         steps.iter().map(|step| is_open && is_due(step)).collect()
     };
@@ -60,7 +62,10 @@ pub fn due_steps(draft: &Draft, inventory: &Inventory, workflows: &Workflows) ->
 
 /// Those whose rollout would wait for another application.
 pub fn waiting_applications<'a>(draft: &'a Draft) -> BTreeSet<&'a AppName> {
-    behind(draft, draft.steps.iter().filter(|step| !step.is_ready()).map(|step| &step.application))
+    let undecided =
+        draft.decision.roster.head.applications.iter().filter(|(_, it)| it.is_undecided());
+    let unready = draft.steps.iter().filter(|step| !step.is_ready()).map(|step| &step.application);
+    behind(draft, unready.chain(undecided.map(|(name, _)| name)))
 }
 
 /// Those that depend on one of these, or on one that is held.

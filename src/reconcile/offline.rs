@@ -283,7 +283,7 @@ impl<'a> Outlook<'a> {
     }
 
     fn redactor(&self) -> Redactor {
-        Redactor::new(self.revision.objects().map(|object| &object.0))
+        Redactor::new(self.revision.secrets())
     }
 
     /// Other owners' workloads want room again too. Those that cannot be planned are named.

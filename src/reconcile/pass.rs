@@ -22,9 +22,10 @@ use super::scaling::Scaling;
 use super::status::{self, Progress};
 use super::steering::{self, Steering, Webhook};
 use super::step::Finding;
-use super::workflows::{Phase, Workflows};
-use super::{bases, moves, rollback, sweep};
+use super::workflows::{self, Phase, Runner, Workflows};
+use super::{bases, moves, releases, rollback, sweep};
 use crate::cluster::{Cluster, Inventory, InventoryEntry, SourceId, Suspension};
+use crate::courier::Courier;
 use crate::fleet::{Address, AppName, Moment, RevisionId, SealKey};
 use crate::git::Source;
 use crate::plan::{Action, Change, Mode, Past};
@@ -43,6 +44,7 @@ pub struct Settings {
     pub allowed_signers: Option<PathBuf>,
     pub age_key_file: Option<PathBuf>,
     pub may_adopt: bool,
+    pub courier: Courier,
     pub steering: Option<Webhook>,
 }
 
@@ -135,7 +137,9 @@ impl Reconciler {
             let scopes = Scopes::built_in()
                 .with(kinds.cluster_wide())
                 .within(self.cluster.confined_to.as_deref());
-            self.revisions.render(id, &mut inventory, scopes, &self.settings)?;
+            self.revisions
+                .render((&self.cluster, &self.key), id, &mut inventory, scopes, &self.settings)
+                .await?;
             let mut objects =
                 self.revisions.rendered.get(id).into_iter().flat_map(|head| head.objects());
             if std::mem::replace(&mut is_due, true) || objects.all(|object| kinds.serves(object)) {
@@ -201,7 +205,11 @@ impl Reconciler {
             }
         };
 
+        let known = rendered.values().flat_map(|it| it.applications.values());
+        workflows::forget(&mut inventory, known.map(|it| &it.workflow), &self.key);
+        let at_first = (inventory.workflows.clone(), inventory.releases.clone());
         let workflows = Workflows::advance(&draft, &mut inventory, &self.key, Moment::now());
+        releases::begin(&draft, &mut inventory);
         let is_due = due_steps(&draft, &inventory, &workflows);
         let listed = inventory.objects.len();
         for (step, _) in
@@ -217,7 +225,10 @@ impl Reconciler {
         moves::advance(&self.cluster, &draft, &mut inventory, &suspension).await?;
         let chosen = moves::choose(&self.cluster, &draft, &mut inventory, busy).await?;
         // The intent is saved first, so that a crash cannot leave an object or a pod that nothing lists.
-        if inventory.objects.len() > listed || !chosen.is_empty() {
+        if inventory.objects.len() > listed
+            || !chosen.is_empty()
+            || inventory.releases != at_first.1
+        {
             self.cluster.save_inventory(&mut inventory).await?;
             stored = Arc::new(inventory.clone());
         }
@@ -243,10 +254,22 @@ impl Reconciler {
             apply(&mut self.cluster, due.collect(), &draft.redactor, &suspension).await?;
         // The writes may have ended a step, so that the next pass can begin another.
         let before = workflows;
-        let workflows = Workflows::advance(&draft, &mut inventory, &self.key, Moment::now());
-        let goes_on = workflows.at(Phase::Waiting).next().is_some() || workflows.0 != before.0;
-        let incomplete =
-            workflows.at(Phase::Suspended).chain(workflows.at(Phase::Waiting)).cloned().collect();
+        let (sources, courier) = (&self.scaling.hub.sources, &self.settings.courier);
+        let runner =
+            Runner { cluster: &self.cluster, sources, courier, key: &self.key, draft: &draft };
+        let workflows = runner.advance(&mut inventory, |it| suspension.borrow().covers(it)).await?;
+        let goes_on = workflows.at(Phase::Waiting).next().is_some()
+            || !workflows.concluding.is_empty()
+            || workflows.steps != before.steps;
+        let mut incomplete = releases::finish(&draft, &mut inventory, &self.key);
+        incomplete.extend(
+            workflows
+                .at(Phase::Suspended)
+                .chain(workflows.at(Phase::Waiting))
+                .chain(workflows.unfinished.keys())
+                .cloned(),
+        );
+        let has_advanced = inventory.workflows != at_first.0 || inventory.releases != at_first.1;
         let mut progress =
             Progress { failures, unsteered, incomplete, workflows, ..Progress::default() };
         let unfinished = note_writes(&draft, &intended, &self.key, &mut inventory, &mut progress);
@@ -282,11 +305,16 @@ impl Reconciler {
         );
         let status =
             status::report(&self.cluster.instance, &self.cluster_id, &draft, &inventory, progress);
-        let has_more =
-            goes_back || goes_on || moves::are_under_way(&draft, &inventory, &suspension.borrow());
+        let has_more = goes_back
+            || goes_on
+            || has_advanced
+            || moves::are_under_way(&draft, &inventory, &suspension.borrow());
         let context = Context::new(mode, &self.settings, &self.cluster);
         let inventory = Arc::clone(self.inventory.insert(Arc::new(inventory)));
-        Ok(Record::new(status, plan, draft, context, inventory, self.journal.clone(), has_more))
+        let mut record =
+            Record::new(status, plan, draft, context, inventory, self.journal.clone(), has_more);
+        record.has_advanced = has_advanced;
+        Ok(record)
     }
 }
 

@@ -45,7 +45,12 @@ fn in_git(head: &Revision) -> BTreeSet<Address> {
         .values()
         .flat_map(|application| application.addressed())
         .map(|(address, _)| address)
+        .chain(kept(head).cloned())
         .collect()
+}
+
+fn kept(head: &Revision) -> impl Iterator<Item = &Address> {
+    head.applications.values().flat_map(|application| &application.outcome.kept)
 }
 
 /// The objects of the inventory that this revision does not have.
@@ -54,7 +59,8 @@ pub fn leftovers<'a>(head: &Revision, inventory: &'a Inventory) -> Vec<&'a Addre
     let in_git = components.flat_map(|it| {
         it.manifests.iter().map(|manifest| (&it.cluster, manifest.object.identity()))
     });
-    let in_git: foldhash::HashSet<_> = in_git.collect();
+    let in_git: foldhash::HashSet<_> =
+        in_git.chain(kept(head).map(|(cluster, key)| (cluster, key.identity()))).collect();
     inventory
         .objects
         .keys()
@@ -83,6 +89,10 @@ pub fn leaving(roster: &Roster, inventory: &Inventory) -> BTreeMap<Address, AppN
     let mut gone: BTreeMap<_, _> = gone
         .filter(|(address, owner)| {
             !roster.is_held(owner)
+                && !head
+                    .applications
+                    .get(owner)
+                    .is_some_and(|it| it.is_undecided() || it.has_suspended_release())
                 && !head.elsewhere.objects.contains(address)
                 && missing_opt_in(&address.1, head.config.prune).is_none()
         })
@@ -117,9 +127,9 @@ pub fn is_much_pending(head: &Revision, inventory: &Inventory) -> bool {
     pending.count() > MOST_DELETED
 }
 
-/// Keeps what is too much to delete at once, and gives that.
+/// Keeps what is too much to delete at once, and gives that. Hooks are meant to go.
 pub fn brake(fates: &mut BTreeMap<Address, Fate>, inventory: &Inventory) -> BTreeSet<Address> {
-    let deletions = fates.iter().filter(|(_, fate)| matches!(fate, Fate::Delete(_)));
+    let deletions = fates.iter().filter(|(_, fate)| matches!(fate, Fate::Delete(live) if live.annotation(crate::helm::HOOK).is_none()));
     let awaiting = too_many(deletions.map(|(address, _)| address), inventory);
     let reason = format!("deleting {} objects at once waits for `stowage confirm`", awaiting.len());
     fates.extend(awaiting.iter().map(|address| (address.clone(), Fate::Keep(reason.clone()))));
@@ -187,7 +197,14 @@ pub fn judge<'a>(
         };
         let reason = match newcomer {
             _ if pause.is_some() => pause.clone(),
-            _ if unfinished.contains(owner) => Some(format!("`{owner}` is not applied yet")),
+            _ if unfinished.contains(owner)
+                || head.applications.get(owner).is_some_and(|it| it.is_undecided()) =>
+            {
+                Some(format!("`{owner}` is not applied yet"))
+            }
+            _ if head.applications.get(owner).is_some_and(|it| it.has_suspended_release()) => {
+                Some(format!("a release of `{owner}` is suspended"))
+            }
             Some(new) if !head.applications.contains_key(owner) => Some(format!(
                 "`{owner}` may have been renamed to `{new}`, which is not applied yet"
             )),

@@ -28,6 +28,8 @@ pub struct Record {
     pub plan: PlanReport,
     /// Whether the next pass should come soon, as for a move or a rollback.
     pub has_more: bool,
+    /// Whether a workflow or a release has come further, so that the next pass is no mere retry.
+    pub has_advanced: bool,
     /// The applications that wait for one which needs someone to act.
     pub(super) stalled: BTreeSet<AppName>,
     pub outlines: BTreeMap<AppName, Outline>,
@@ -53,7 +55,10 @@ impl Record {
         journal: Journal,
         has_more: bool,
     ) -> Self {
-        let paused = status.applications.iter().filter(|it| it.state == State::Suspended);
+        let paused = status
+            .applications
+            .iter()
+            .filter(|it| matches!(it.state, State::Suspended | State::Failed));
         let stalled =
             super::due::behind(&draft, paused.map(|it| &it.name)).into_iter().cloned().collect();
         let planned = draft.decision.plan.applications.iter();
@@ -65,6 +70,7 @@ impl Record {
             status,
             plan,
             has_more,
+            has_advanced: false,
             stalled,
             outlines,
             time: Moment::now(),

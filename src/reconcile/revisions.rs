@@ -6,19 +6,17 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 
-use super::Settings;
-use crate::cluster::{Consent, Inventory, TrustedCommit};
+use super::{Oracle, Renderer, Settings};
+use crate::cluster::{Cluster, Consent, Inventory, TrustedCommit};
 use crate::diagnostic::Diagnostic;
-use crate::fleet::{Fingerprint, RevisionId};
+use crate::fleet::{Fingerprint, RevisionId, SealKey};
 use crate::git::{AllowedSigners, Source};
-use crate::render::{AgeKeys, Memo, Revision, Scopes};
+use crate::render::{AgeKeys, Revision, Scopes};
 use crate::repo::TextFile;
-use crate::tools::kustomize::Kustomize;
 
 pub struct Revisions {
     source: Arc<Source>,
-    memo: Memo,
-    kustomize: Kustomize,
+    renderer: Renderer,
     /// Of the file of age keys, with which what is rendered was opened.
     keys: Option<Fingerprint>,
     /// What is rendered holds only for these.
@@ -32,8 +30,7 @@ impl Revisions {
     pub fn new(source: Arc<Source>) -> Self {
         Self {
             source,
-            memo: Memo::default(),
-            kustomize: Kustomize::default(),
+            renderer: Renderer::default(),
             keys: None,
             scopes: Scopes::built_in(),
             rendered: BTreeMap::new(),
@@ -43,8 +40,9 @@ impl Revisions {
 
     /// Has the newest revision and each that an application may fall back to, and forgets all others.
     /// An earlier commit may be gone after a force-push; its applications are then frozen when held.
-    pub fn render(
+    pub async fn render(
         &mut self,
+        (cluster, key): (&Cluster, &SealKey),
         head: &RevisionId,
         inventory: &mut Inventory,
         scopes: Scopes,
@@ -53,10 +51,11 @@ impl Revisions {
         let distrust = self.distrust(head, inventory, settings)?;
         let (keys, fingerprint) =
             settings.age_key_file.as_deref().map(read_age_keys).transpose()?.unzip();
-        if std::mem::replace(&mut self.keys, fingerprint) != fingerprint {
-            self.rendered.clear();
-        }
         let keys = keys.unwrap_or_default();
+        let oracle = Oracle { cluster, inventory, key, age_keys: Some(&keys) };
+        let changed = self.renderer.renew(&oracle, self.rendered.values()).await?;
+        let has_new_keys = std::mem::replace(&mut self.keys, fingerprint) != fingerprint;
+        self.rendered.retain(|_, it| !has_new_keys && it.asked.is_disjoint(&changed));
         let fallbacks = inventory.fallbacks.values().map(|it| &it.healthy);
         let trusted = inventory.trusted.iter().map(|it| &it.id);
         let needed: BTreeSet<_> =
@@ -75,12 +74,14 @@ impl Revisions {
             if self.rendered.contains_key(id) {
                 continue;
             }
-            let tree = match self.source.tree(id, &settings.path) {
-                Err(_) if id != head => continue,
-                tree => tree?,
-            };
+            let read = || self.source.tree(id, &settings.path);
             let mut revision =
-                self.memo.render(id, tree.map(|it| self.kustomize.expand(it)), &self.scopes);
+                match self.renderer.render_for(Some(&oracle), Some(id), read, &self.scopes).await {
+                    Err(error) if id != head && !error.is::<crate::cluster::ClusterError>() => {
+                        continue;
+                    }
+                    revision => revision?,
+                };
             revision.decrypt(&keys);
             settings.shard.into_iter().for_each(|shard| revision.keep(shard));
             self.rendered.insert(id.clone(), revision);
@@ -89,7 +90,8 @@ impl Revisions {
             // Not even the settings go back to their defaults for it.
             let trusted = inventory.trusted.as_ref().and_then(|it| self.rendered.get(&it.id));
             let config = trusted.map(|revision| revision.config.clone()).unwrap_or_default();
-            self.rendered.insert(head.clone(), Revision { config, ..Revision::refused(head, why) });
+            self.rendered
+                .insert(head.clone(), Revision { config, ..Revision::refused(Some(head), why) });
             self.distrusted = Some(head.clone());
         }
         Ok(())

@@ -79,7 +79,7 @@ impl<'a> Roster<'a> {
                 current.map(|version| version.application.problems.clone()).unwrap_or_default();
             problems.extend(head.problems.iter().filter(|problem| problem.is_error()).cloned());
             let is_new_overlay = !last_good.contains_key(name)
-                && current.is_some_and(|it| it.application.kustomization().is_some());
+                && current.is_some_and(|it| it.application.built_from().is_some());
             problems.extend(head.unbuilt.iter().filter(|_| is_new_overlay).map(|file| {
                 Diagnostic::error(format!(
                     "`{name}` may only be a base of {file}, which cannot be built"

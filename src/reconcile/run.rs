@@ -79,8 +79,10 @@ impl Reconciler {
                 );
                 break record;
             }
-            let _ = timeout(FIRST_RETRY, self.caches.mirror.changed()).await;
-            sleep(SETTLING).await;
+            if !record.has_advanced {
+                let _ = timeout(FIRST_RETRY, self.caches.mirror.changed()).await;
+                sleep(SETTLING).await;
+            }
         };
         log_news(None, &record.status);
         let published = publish(&self.cluster, &audience.publisher, &record, &audience.feeds).await;
@@ -151,6 +153,7 @@ impl Reconciler {
                 let events = notices::between(reported.replace(status.clone()).as_ref(), &record);
                 let _ = (!events.is_empty()).then(|| notices.try_send(events));
                 is_contested = contests.note(plan);
+                retry = if record.has_advanced { SETTLING } else { retry };
                 feeds.record.send_replace(Some(Arc::clone(&record)));
                 *has_more
                     || status.applications.iter().any(|it| it.state == State::Failed)

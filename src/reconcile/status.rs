@@ -158,8 +158,10 @@ pub fn report(
         }
     }
     let applications = draft.decision.roster.entries.iter().map(|(name, entry)| {
-        let failures = progress.failures.remove(name).unwrap_or_default();
-        let mut workflow = progress.workflows.0.remove(name).unwrap_or_default();
+        let mut failures = progress.failures.remove(name).unwrap_or_default();
+        let unfinished = progress.workflows.unfinished.remove(name);
+        failures.extend(unfinished.iter().flatten().cloned());
+        let mut workflow = progress.workflows.steps.remove(name).unwrap_or_default();
         let is_paused = workflow.iter().any(|step| step.phase == Phase::Suspended)
             && !workflow.iter().any(|step| matches!(step.phase, Phase::Running | Phase::Waiting));
         if !progress.incomplete.contains(name) {
@@ -187,7 +189,10 @@ pub fn report(
         ApplicationStatus {
             name: name.clone(),
             state,
-            healthy: unhealthy.is_empty() && revision.is_some() && state != State::Waiting,
+            healthy: unhealthy.is_empty()
+                && revision.is_some()
+                && state != State::Waiting
+                && unfinished.is_none_or(|it| it.is_empty()),
             revision,
             unhealthy,
             workflow,

@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use crate::diagnostic::{Diagnostic, Redactor};
 use crate::policy::{self, Case, Cause, Request, Response};
-use crate::repo::TextFile;
+use crate::repo::Script;
 use crate::tools::nickel;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Verdicts {
 
     pub fn judge(
         &self,
-        policies: &[TextFile],
+        policies: &[Script],
         cases: &[Case],
         redactor: &Redactor,
     ) -> Vec<Vec<Diagnostic>> {
@@ -41,15 +41,14 @@ impl Verdicts {
         })
     }
 
-    pub fn try_examples(&self, policy: &TextFile) -> Vec<Diagnostic> {
+    pub fn try_examples(&self, policy: &Script) -> Vec<Diagnostic> {
         policy::try_examples(policy, &|request| self.respond(request))
     }
 
     fn respond(&self, request: &Request) -> Response {
-        let key =
-            self.hasher.hash_one((&request.policy.path, &request.policy.text, &request.subjects));
+        let key = self.hasher.hash_one((&request.policy, &request.subjects));
         let known = self.this_pass.borrow().get(&key).or_else(|| self.last_pass.get(&key)).cloned();
-        let response = known.unwrap_or_else(|| nickel::evaluate(request));
+        let response = known.unwrap_or_else(|| nickel::policy::evaluate(request));
         if !response.as_ref().is_err_and(|failure| failure.cause == Cause::Machine) {
             self.this_pass.borrow_mut().insert(key, response.clone());
         }

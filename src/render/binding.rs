@@ -60,10 +60,20 @@ pub enum Unit {
 
 struct Binder<'a> {
     application: &'a Node,
-    /// In the Application's order. A component that has a mistake is declared all the same.
     declared: Vec<&'a str>,
     /// None if there is a mistake: a component may then lack the workload that it is meant to have.
     rendered: &'a [Component],
+}
+
+/// The names of the Application's components in its order, also of those that have a mistake. Then
+/// come those that it does not state, such as the workloads of a chart.
+pub fn declared<'a>(application: &'a Node, components: &'a [Component]) -> Vec<&'a str> {
+    let written = application.find(&["spec", "components"]).map_or(&[][..], Node::items);
+    let mut names: Vec<&str> =
+        written.iter().map(|it| it.text_at(&["name"]).unwrap_or_default()).collect();
+    let others = components.iter().map(|it| it.name.as_str()).filter(|it| !names.contains(it));
+    names.extend(std::collections::BTreeSet::from_iter(others));
+    names
 }
 
 pub fn bind(
@@ -74,10 +84,9 @@ pub fn bind(
     components: &[Component],
     problems: &mut Vec<Diagnostic>,
 ) -> Sizing {
-    let declared = application.find(&["spec", "components"]).map_or(&[][..], Node::items);
     let binder = Binder {
         application,
-        declared: declared.iter().map(|it| it.text_at(&["name"]).unwrap_or_default()).collect(),
+        declared: declared(application, components),
         rendered: if has_errors(problems) { &[] } else { components },
     };
     let mut bindings = Vec::new();

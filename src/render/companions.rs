@@ -75,10 +75,7 @@ impl<'a> Companions<'a> {
         if documents.is_empty() {
             return;
         }
-        // A component that has a mistake is declared all the same.
-        let declared = document.find(&["spec", "components"]).map_or(&[][..], Node::items);
-        let declared: Vec<&str> =
-            declared.iter().filter_map(|component| component.text_at(&["name"])).collect();
+        let declared = binding::declared(document, &application.components);
         let model = application.sizing.as_ref().map(|sizing| &sizing.model);
         let variables = model.into_iter().flat_map(Model::variables).filter(|it| !it.is_indexed);
         let variables: Vec<&str> = variables.map(|variable| variable.name).collect();
@@ -90,15 +87,16 @@ impl<'a> Companions<'a> {
     }
 
     pub fn unclaimed(&self) -> impl Iterator<Item = Diagnostic> {
-        // `.dat` and `.mod` are also the endings of many things that are no models.
-        let is_model = |file: &ModelFile| {
-            let declares_variable =
-                |text: &str| text.lines().any(|line| line.trim_start().starts_with("var "));
-            extension(&file.path) == "ampl"
-                || file.text.as_ref().is_ok_and(|file| declares_variable(&file.text))
-        };
         self.models.unclaimed(is_model).chain(self.metric_models.unclaimed(|_| true))
     }
+}
+
+/// `.dat` and `.mod` are also the endings of many things that are no models.
+pub fn is_model(file: &ModelFile) -> bool {
+    let declares_variable =
+        |text: &str| text.lines().any(|line| line.trim_start().starts_with("var "));
+    extension(&file.path) == "ampl"
+        || file.text.as_ref().is_ok_and(|file| declares_variable(&file.text))
 }
 
 /// Reports what can be said of them without their Application.

@@ -45,9 +45,13 @@ pub fn report(applications: &mut BTreeMap<AppName, Application>) {
                 false => format!("`{other}` and `{name}` both render {key}"),
             };
             let problem = |at, other_at| {
-                Diagnostic::error(&message)
-                    .at(at)
-                    .hint(format!("the other is at {other_at}; remove or rename one"))
+                Diagnostic::error(&message).at(at).hint(match at == other_at {
+                    true => {
+                        "under `replication`, a definition names each copy after its `replica_key`"
+                            .to_owned()
+                    }
+                    false => format!("the other is at {other_at}; remove or rename one"),
+                })
             };
             found.push((name.clone(), problem(here, there)));
             found.extend((other != name).then(|| (other.clone(), problem(there, here))));

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Application;
 use crate::diagnostic::Diagnostic;
+use crate::oam::Errand;
 
 /// Of equal copies the first, which later steps then find there. Git says what is to be, so of others the last.
 pub fn settle(Application { components, workflow, problems, .. }: &mut Application) {
@@ -25,18 +26,17 @@ pub fn settle(Application { components, workflow, problems, .. }: &mut Applicati
                 let is_between = |step| {
                     step != early && workflow.follows(step, early) && workflow.follows(late, step)
                 };
-                let waits = workflow
-                    .steps
-                    .iter()
-                    .enumerate()
-                    .any(|(step, it)| it.gate.is_some() && is_between(step));
+                let waits = workflow.steps.iter().enumerate().any(|(step, it)| {
+                    (it.gate.is_some() || !matches!(it.errand, None | Some(Errand::Group(_))))
+                        && is_between(step)
+                });
                 let [early, late] =
                     [early, late].map(|it| workflow.steps.get(it).map_or("", |it| &it.name));
                 let message = format!(
                     "{} is only applied as `{late}` has it, and never as `{early}` does",
                     manifest.object.key()
                 );
-                // Someone would approve what has not been tried.
+                // Someone would approve or test what has not been tried.
                 let problem =
                     if waits { Diagnostic::error(message) } else { Diagnostic::warning(message) };
                 problems.push(

@@ -9,38 +9,46 @@ use super::part::Part;
 use super::{Revision, Scopes, assemble};
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{Fingerprint, RevisionId};
-use crate::repo::{self, Repository, Tree};
+use crate::oam::Outside;
+use crate::repo::{self, Answers, Repository, Tree};
 
 #[derive(Default)]
 pub struct Memo {
     /// Of the last tree, each with what it was made from.
     parts: BTreeMap<Arc<str>, ((Fingerprint, bool), Part)>,
-    namespace: String,
+    /// The default namespace and the names of the definitions, for which alone they hold.
+    basis: (String, Vec<String>),
 }
 
 impl Memo {
     /// The error is why the commit has no tree.
     pub fn render(
         &mut self,
-        id: &RevisionId,
+        id: Option<&RevisionId>,
         tree: Result<Tree, String>,
         known: &Scopes,
+        answers: &Answers,
     ) -> Revision {
         let mut tree = match tree {
             Ok(tree) => tree,
             Err(why) => return Revision::refused(id, Diagnostic::error(why)),
         };
         let mut earlier = std::mem::take(&mut self.parts);
-        if std::mem::replace(&mut self.namespace, known.namespace.clone()) != known.namespace {
+        let definitions = tree.scripts.definitions.clone();
+        let basis = (known.namespace.clone(), definitions.keys().cloned().collect());
+        if std::mem::replace(&mut self.basis, basis) != self.basis {
             earlier.clear();
         }
+        let outside = Outside { definitions: &definitions, answers };
+        repo::build(&mut tree, answers);
         let files = repo::take_documents(&mut tree);
         let read = |(path, bytes, is_beside_model): &(_, Vec<u8>, bool), scopes: &Scopes| {
-            Part::of(&mut repo::load_documents(path, bytes), scopes, *is_beside_model)
+            Part::of(&mut repo::load_documents(path, bytes), scopes, outside, *is_beside_model)
         };
         for file @ (path, bytes, is_beside_model) in &files {
             let source = (Fingerprint::of_bytes(bytes), *is_beside_model);
-            let known_part = earlier.remove(path).filter(|(known, _)| *known == source);
+            let known_part =
+                earlier.remove(path).filter(|(known, part)| *known == source && part.lasts());
             self.parts.insert(
                 Arc::clone(path),
                 known_part.unwrap_or_else(|| (source, read(file, known))),
@@ -54,15 +62,18 @@ impl Memo {
                 *part = read(file, &scopes);
             }
         }
-        let mut rest = repo::load(tree);
-        let others = Part::of(&mut rest, &scopes, true);
-        assemble(Some(id.clone()), rest, self.parts.values().map(|(_, part)| part).chain([&others]))
+        let mut rest = repo::load(tree, answers);
+        let others = Part::of(&mut rest, &scopes, outside, true);
+        let scopes = scopes.with(others.defined.iter().cloned());
+        let parts = self.parts.values().map(|(_, part)| part).chain([&others]);
+        assemble(id.cloned(), rest, parts, &scopes, answers)
     }
 }
 
 impl Revision {
     /// A commit of which nothing may be used. It holds every application.
-    pub fn refused(id: &RevisionId, why: Diagnostic) -> Self {
-        assemble(Some(id.clone()), Repository { problems: vec![why], ..Repository::default() }, [])
+    pub fn refused(id: Option<&RevisionId>, why: Diagnostic) -> Self {
+        let repository = Repository { problems: vec![why], ..Repository::default() };
+        assemble(id.cloned(), repository, [], &Scopes::built_in(), &Answers::default())
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A mistake stays with the application that has it. Only broken settings and policies concern all.
 
+mod assembly;
 mod binding;
 mod companions;
 mod conflicts;
@@ -11,7 +12,7 @@ mod memo;
 mod order;
 mod outline;
 mod part;
-mod scopes;
+mod releases;
 mod shard;
 mod sops;
 
@@ -22,23 +23,20 @@ pub use binding::{Binding, Sizing, Target, Unit};
 pub use field::{Dimension, Field, WHAT_CAN_BE_SET};
 pub use memo::Memo;
 pub use outline::{Outline, OutlinedComponent};
-pub use scopes::Scopes;
 pub use shard::{Elsewhere, Shard};
 pub use sops::AgeKeys;
 
-use self::companions::Companions;
-use self::part::Part;
+use self::assembly::assemble;
+use self::releases::Outcome;
 use crate::ampl::{Declared, MetricValues, unused_values};
 use crate::diagnostic::{Diagnostic, Position, has_errors};
 use crate::fleet::manner::DEPENDS_ON;
-use crate::fleet::{
-    Address, AppName, ClusterName, ComponentName, Fingerprint, Object, RevisionId, Seal, SealKey,
-    pod_template_path,
-};
+use crate::fleet::{Address, AppName, ClusterName, Fingerprint, Object, RevisionId, Seal, SealKey};
 use crate::metric::{MetricModel, SloStatus};
 pub use crate::oam::Component;
-use crate::oam::{Header, Workflow};
-use crate::repo::{AS_BUILT, Config, Folder, Manifest, Repository, SnapshotFile, TextFile};
+use crate::oam::Workflow;
+pub use crate::repo::Scopes;
+use crate::repo::{AS_BUILT, CHART_FILE, Config, Manifest, Script, SnapshotFile};
 
 /// Everything that one commit, or one working tree, asks for.
 #[derive(Debug)]
@@ -47,16 +45,20 @@ pub struct Revision {
     pub id: Option<RevisionId>,
     pub applications: BTreeMap<AppName, Application>,
     pub config: Config,
-    pub policies: Vec<TextFile>,
+    pub policies: Vec<Script>,
     pub snapshots: BTreeMap<ClusterName, SnapshotFile>,
     /// Those of a metric model that is read by itself, each with the name of its file.
     pub lone_slos: Vec<(AppName, SloStatus)>,
     pub recorded_metrics: Option<SnapshotFile>,
     pub elsewhere: Elsewhere,
-    /// A kustomization that cannot be built, so that its bases are not all known.
+    /// A file that cannot be built or read, so that the bases are not all known.
     pub unbuilt: Option<Arc<str>>,
-    /// The kustomizations that another refers to.
+    /// The kustomizations and charts that something refers to.
     pub bases: BTreeSet<Arc<str>>,
+    /// The addresses that it has charts from, or names for that.
+    pub chart_sources: BTreeSet<String>,
+    /// The requests whose answers it is made of.
+    pub asked: BTreeSet<Fingerprint>,
     /// What belongs to no application. An error here holds them all.
     pub problems: Vec<Diagnostic>,
 }
@@ -73,6 +75,7 @@ pub struct Application {
     /// The applications that must be healthy before this one changes.
     pub depends_on: BTreeSet<AppName>,
     pub workflow: Workflow,
+    pub outcome: Outcome,
     pub sizing: Option<Sizing>,
     pub metrics: Option<Arc<MetricModel>>,
     pub problems: Vec<Diagnostic>,
@@ -120,17 +123,12 @@ impl Revision {
             } else {
                 name
             };
-            let (component, position) = (
-                ComponentName::new(object.name()),
-                Position::start_of(&format!("cluster {cluster}")),
-            );
-            let component = Component {
-                name: component,
+            let position = Position::start_of(&format!("cluster {cluster}"));
+            let component = Component::new(
+                &object.key().name,
                 cluster,
-                depends_on: Vec::new(),
-                step: 0,
-                manifests: vec![Manifest { object: object.into(), position }],
-            };
+                vec![Manifest { object: object.into(), position }],
+            );
             self.applications.insert(
                 AppName::new(&name),
                 Application::new(&name, Origin::Running, vec![component], Vec::new()),
@@ -145,6 +143,12 @@ impl Revision {
             .values()
             .flat_map(Application::manifests)
             .map(|manifest| &*manifest.object)
+    }
+
+    /// All that a `Redactor` is to learn from.
+    pub fn secrets(&self) -> impl Iterator<Item = &serde_json::Value> {
+        let unapplied = self.applications.values().flat_map(|it| &it.outcome.secrets);
+        self.objects().map(|object| &object.0).chain(unapplied)
     }
 
     /// Whether it has any object, in this shard or another.
@@ -176,6 +180,7 @@ impl Application {
             files,
             components,
             workflow: Workflow::default(),
+            outcome: Outcome::default(),
             sizing: None,
             metrics: None,
             problems,
@@ -194,15 +199,30 @@ impl Application {
         params.filter(|param| param.is_used && !param.has_value).map(warn).collect()
     }
 
-    /// The one that it is built from, if any.
-    pub fn kustomization(&self) -> Option<&str> {
-        self.files.iter().find_map(|file| file.strip_suffix(AS_BUILT))
+    pub fn has_suspended_release(&self) -> bool {
+        self.outcome.releases.iter().any(|it| it.is_suspended)
+    }
+
+    /// Whether its workflow has yet to say which objects it has.
+    pub fn is_undecided(&self) -> bool {
+        self.workflow.is_open
+    }
+
+    /// The kustomization or the chart that it is built from, if any.
+    pub fn built_from(&self) -> Option<&str> {
+        let chart = |file: &&Arc<str>| file.rsplit('/').next() == Some(CHART_FILE);
+        let kustomization = self.files.iter().find_map(|file| file.strip_suffix(AS_BUILT));
+        kustomization.or(self.files.iter().find(chart).map(|it| &**it))
     }
 
     /// The same in each commit that leaves the application alone.
     pub fn version(&self, key: &SealKey) -> Seal {
         let model = Fingerprint::of(&self.sizing.as_ref().map(|sizing| &sizing.digest));
-        key.seal(self.manifests().map(|manifest| manifest.object.fingerprint()).chain([model]))
+        // A release's objects vary with its hooks and its random values.
+        let releases = &self.outcome.releases;
+        let is_own = |it: &&Manifest| releases.iter().all(|release| !release.has(&it.object));
+        let objects = self.manifests().filter(is_own).map(|manifest| manifest.object.fingerprint());
+        key.seal(objects.chain([model]).chain(releases.iter().map(|it| it.version)))
     }
 
     pub fn is_valid(&self) -> bool {
@@ -218,146 +238,4 @@ impl Application {
             component.manifests.iter().map(|manifest| (component.address_of(manifest), manifest))
         })
     }
-}
-
-pub fn render(id: Option<RevisionId>, mut repository: Repository, known: &Scopes) -> Revision {
-    let part = Part::of(&mut repository, known, true);
-    assemble(id, repository, [&part])
-}
-
-/// `repository` has what is in none of the parts.
-fn assemble<'a>(
-    id: Option<RevisionId>,
-    repository: Repository,
-    parts: impl IntoIterator<Item = &'a Part>,
-) -> Revision {
-    let Repository { models, mut problems, .. } = repository;
-    let (mut written, mut metric_models) = (Vec::new(), Vec::new());
-    let mut folders: BTreeMap<&str, Folder> = BTreeMap::new();
-    let mut unreadable: BTreeMap<&str, Vec<Diagnostic>> = BTreeMap::new();
-    for part in parts {
-        written.extend(&part.applications);
-        metric_models.extend(&part.metric_models);
-        for (path, Folder { manifests, problems }) in &part.folders {
-            let folder = folders.entry(path).or_default();
-            folder.manifests.extend_from_slice(manifests);
-            folder.problems.extend_from_slice(problems);
-        }
-        for (path, problems) in &part.unreadable {
-            unreadable.entry(path).or_default().extend_from_slice(problems);
-        }
-    }
-    let mut declared: Vec<_> =
-        written.iter().map(|it| (&it.header, it.application.clone())).collect();
-    let mut lone_slos = Vec::new();
-    if repository.is_single_file {
-        lone_slos = companions::check_alone(&models, &metric_models, &mut problems);
-    } else {
-        let documents: Vec<_> = written.iter().map(|it| &it.document).collect();
-        let mut companions = Companions::new(&documents, &models, &metric_models);
-        for ((_, application), it) in declared.iter_mut().zip(&written) {
-            companions.attach(&it.document, &it.markers, application);
-        }
-        problems.extend(companions.unclaimed());
-    }
-
-    let plain = folders.into_iter().map(|(path, folder)| folder_application(path, folder));
-    let stand_ins = unreadable.into_iter().map(|(path, problems)| {
-        Application::new(path, Origin::UnreadableFile, Vec::new(), problems)
-    });
-    let mut applications = name_uniquely(declared, plain.chain(stand_ins));
-    conflicts::share(&mut applications);
-    conflicts::report(&mut applications);
-    if !repository.is_single_file {
-        order::check(&mut applications);
-    }
-    for application in applications.values_mut() {
-        application.problems.sort();
-        application.problems.dedup();
-    }
-    Revision {
-        id,
-        applications,
-        problems,
-        config: repository.config,
-        policies: repository.policies,
-        snapshots: repository.snapshots,
-        lone_slos,
-        recorded_metrics: repository.recorded_metrics,
-        elsewhere: Elsewhere::default(),
-        unbuilt: repository.unbuilt,
-        bases: repository.bases,
-    }
-}
-
-/// Each workload is a component, and all other objects together are one more.
-fn folder_application(path: &str, folder: Folder) -> Application {
-    let component = |name: &str, manifests| Component {
-        name: ComponentName::new(name),
-        cluster: ClusterName::local(),
-        depends_on: Vec::new(),
-        step: 0,
-        manifests,
-    };
-    let (workloads, others): (Vec<_>, Vec<_>) = folder
-        .manifests
-        .into_iter()
-        .partition(|manifest| pod_template_path(&manifest.object.kind()).is_some());
-    let workloads = workloads
-        .into_iter()
-        .map(|manifest| component(&manifest.object.key().name, vec![manifest]));
-    let components = (!others.is_empty())
-        .then(|| component("objects", others))
-        .into_iter()
-        .chain(workloads)
-        .collect();
-    Application::new(
-        if path.is_empty() { "root" } else { path },
-        Origin::Folder,
-        components,
-        folder.problems,
-    )
-}
-
-/// Applications of one name in different namespaces become `namespace/name`, and a folder whose
-/// name is taken gets a `/` at its end.
-fn name_uniquely(
-    declared: Vec<(&Header, Application)>,
-    others: impl Iterator<Item = Application>,
-) -> BTreeMap<AppName, Application> {
-    let mut namespaces: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    for (header, _) in &declared {
-        namespaces.entry(header.name.clone()).or_default().insert(header.namespace.clone());
-    }
-    let mut named: BTreeMap<AppName, Application> = BTreeMap::new();
-    let mut positions: BTreeMap<AppName, Position> = BTreeMap::new();
-    for (header, mut application) in declared {
-        if header.name.is_empty() {
-            application.name = AppName::new(&header.position.to_string());
-        } else if namespaces.get(&header.name).is_some_and(|all| all.len() > 1) {
-            application.name = AppName::new(&format!("{}/{}", header.namespace, header.name));
-        }
-        match (named.get_mut(&application.name), positions.get(&application.name)) {
-            (Some(first), Some(first_position)) => {
-                let problem =
-                    Diagnostic::error(format!("two Applications are called `{}`", header.name));
-                first.problems.push(
-                    problem.at(&header.position).hint(format!("the other is at {first_position}")),
-                );
-                first.problems.extend(application.problems);
-                first.files.extend(application.files);
-            }
-            _ => {
-                positions.insert(application.name.clone(), header.position.clone());
-                named.insert(application.name.clone(), application);
-            }
-        }
-    }
-    for mut application in others {
-        while named.contains_key(&application.name) {
-            application.name = AppName::new(&format!("{}/", application.name));
-        }
-        named.insert(application.name.clone(), application);
-    }
-    named
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::field::{self, Marker};
 use super::{Application, Origin, Scopes};
-use crate::diagnostic::{Diagnostic, has_errors};
+use crate::diagnostic::{Diagnostic, has_errors, secret_with};
 use crate::fleet::{Admission, AppName, GroupKind, Workload};
-use crate::oam::{self, Header, MODEL_ANNOTATION};
+use crate::oam::{self, Header, MODEL_ANNOTATION, Outside, Presence, Rendered};
 use crate::repo::{self, Content, Folder, Manifest, Node, Repository};
 
 pub struct Part {
@@ -17,6 +17,8 @@ pub struct Part {
     pub unreadable: BTreeMap<Arc<str>, Vec<Diagnostic>>,
     /// The cluster-wide kinds that it defines.
     pub defined: Vec<GroupKind>,
+    /// Whether it has made a request, whose answer may change.
+    has_asked: bool,
     /// Its kinds, each with whether that was taken to be cluster-wide.
     assumed: Vec<(GroupKind, bool)>,
 }
@@ -32,17 +34,24 @@ pub struct Written {
 
 impl Part {
     /// Takes the documents out of `repository`.
-    pub fn of(repository: &mut Repository, known: &Scopes, is_beside_model: bool) -> Self {
+    pub fn of(
+        repository: &mut Repository,
+        known: &Scopes,
+        outside: Outside,
+        is_beside_model: bool,
+    ) -> Self {
+        let asked = outside.answers.count();
         let written = |mut document: Node| {
             let mut problems = Vec::new();
             let markers = field::take_markers(&mut document, &mut problems);
-            let (header, components, workflow) =
-                oam::render(&document, &known.namespace, &mut problems);
+            let Rendered { header, components, workflow, secrets } =
+                oam::render(&document, &known.namespace, outside, &mut problems);
             let mut application =
                 Application::new(&header.name, Origin::Application, components, problems);
             application.files.insert(Arc::clone(&document.position.file));
             application.depends_on.extend(workflow.needs.iter().map(|name| AppName::new(name)));
             application.workflow = workflow;
+            application.outcome.secrets.extend((!secrets.is_empty()).then(|| secret_with(secrets)));
             application.namespace.clone_from(&header.namespace);
             let names_model =
                 document.find(&["metadata", "annotations", MODEL_ANNOTATION]).is_some();
@@ -61,17 +70,27 @@ impl Part {
         let (mut kinds, mut defined) = (BTreeSet::new(), Vec::new());
         for object in objects {
             kinds.insert(object.kind());
-            defined.extend(
-                object.defined_kind().filter(|_| object.at(&["spec", "scope"]) == "Cluster"),
-            );
+            defined.extend(object.defined_cluster_wide());
         }
         let scopes = known.with(defined.iter().cloned());
-        for Folder { manifests, problems } in folders.values_mut() {
+        for Folder { manifests, problems, .. } in folders.values_mut() {
             finish(manifests.iter_mut().collect(), &scopes.namespace, &scopes, problems);
         }
-        for Written { application: Application { components, namespace, problems, .. }, .. } in
-            &mut applications
-        {
+        for Written { application, .. } in &mut applications {
+            let Application { components, namespace, problems, workflow, outcome, .. } =
+                application;
+            for mut component in
+                components.extract_if(.., |it| workflow.presence(it.step) != Presence::Applied)
+            {
+                component
+                    .manifests
+                    .iter_mut()
+                    .for_each(|it| scopes.set_namespace(&mut it.object, namespace));
+                let addresses = component.manifests.iter().map(|it| component.address_of(it));
+                outcome.kept.extend(
+                    addresses.filter(|_| workflow.presence(component.step) == Presence::Undecided),
+                );
+            }
             finish(
                 components.iter_mut().flat_map(|it| &mut it.manifests).collect(),
                 namespace,
@@ -86,11 +105,17 @@ impl Part {
             metric_models: std::mem::take(&mut repository.metric_models),
             unreadable: std::mem::take(&mut repository.unreadable),
             defined,
+            has_asked: outside.answers.count() > asked,
             assumed: kinds
                 .into_iter()
                 .map(|kind| (kind.clone(), scopes.is_cluster_wide(&kind)))
                 .collect(),
         }
+    }
+
+    /// Whether it can serve the next commit too, if its file is the same.
+    pub fn lasts(&self) -> bool {
+        !self.has_asked
     }
 
     pub fn holds_for(&self, scopes: &Scopes) -> bool {
@@ -100,7 +125,7 @@ impl Part {
     }
 }
 
-fn finish(
+pub(super) fn finish(
     mut manifests: Vec<&mut Manifest>,
     namespace: &str,
     scopes: &Scopes,

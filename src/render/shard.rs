@@ -56,6 +56,7 @@ impl Revision {
         for (_, application) in others {
             self.elsewhere.has_errors |= !application.is_valid();
             self.elsewhere.objects.extend(application.addressed().map(|(address, _)| address));
+            self.elsewhere.objects.extend(application.outcome.kept.iter().cloned());
         }
     }
 }

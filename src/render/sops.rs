@@ -44,7 +44,7 @@ impl AgeKeys {
         Ok(keys)
     }
 
-    fn open(&self, secret: &mut Object) -> Result<(), Diagnostic> {
+    pub fn open(&self, secret: &mut Object) -> Result<(), Diagnostic> {
         let sops = json::remove(&mut secret.0, &["sops"]).unwrap_or_default();
         let groups = json::items(&sops["key_groups"]);
         let recipients: Vec<&Value> =

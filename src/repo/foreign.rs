@@ -1,46 +1,11 @@
 //! Files that are meant for another tool. Applying them raw would do harm, so they are named and held.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use super::path::{file_name, folder_of, folders_above};
-use super::{Node, Tree};
-use crate::diagnostic::{Diagnostic, Position};
+use super::Node;
+use crate::diagnostic::Diagnostic;
 use crate::fleet::manner::FLUX_PREFIX;
 
 /// How each value begins that SOPS has encrypted.
 pub const CIPHERTEXT: &str = "ENC[AES256_GCM,";
-
-/// By folder.
-pub struct Charts {
-    pub problems: BTreeMap<String, Diagnostic>,
-}
-
-impl Charts {
-    pub fn find(tree: &Tree) -> Self {
-        let files = tree.files.keys().chain(tree.unreadable.keys());
-        let problem = |path: &Arc<str>| {
-            let problem = Diagnostic::error("Helm charts are not supported yet")
-                .at(&Position::start_of(path));
-            (
-                folder_of(path).to_owned(),
-                problem.hint(
-                    "commit the rendered objects instead, and list this folder in .stowageignore",
-                ),
-            )
-        };
-        Self {
-            problems: files
-                .filter(|path| file_name(path).eq_ignore_ascii_case("Chart.yaml"))
-                .map(problem)
-                .collect(),
-        }
-    }
-
-    pub fn claim(&self, path: &str) -> bool {
-        folders_above(path).any(|folder| self.problems.contains_key(folder))
-    }
-}
 
 /// In any other kind, its values would show in diffs and on the status branch.
 pub fn ciphertext(document: &Node) -> Option<Diagnostic> {
@@ -65,6 +30,11 @@ pub fn unsupported_document(document: &Node) -> Option<Diagnostic> {
         let problem = Diagnostic::error("a kustomization is only built with its folder")
             .at(&document.position);
         return Some(problem.hint("call the file kustomization.yaml, and name the folder instead"));
+    }
+    if group == "core.oam.dev" && ["ComponentDefinition", "TraitDefinition"].contains(&kind) {
+        let problem =
+            Diagnostic::error("a definition in CUE is not supported").at(&document.position);
+        return Some(problem.hint("write it in Nickel, as definitions/NAME.ncl"));
     }
     let tool = match group {
         "core.oam.dev" => Some("KubeVela"),

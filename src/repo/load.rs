@@ -3,26 +3,23 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::foreign::{CIPHERTEXT, Charts, ciphertext};
+use super::foreign::{CIPHERTEXT, ciphertext};
 use super::marker;
 use super::path::{extension, file_name, folder_of};
 use super::yaml::parse_documents;
 use super::{
-    Config, Content, Folder, METRICS_FILE, Manifest, ModelFile, Node, Repository, SnapshotFile,
-    TextFile, Tree,
+    Answers, Config, Content, Folder, Job, METRICS_FILE, Manifest, ModelFile, Node, Repository,
+    Script, SnapshotFile, TextFile, Tree,
 };
-use crate::diagnostic::{Diagnostic, closest};
+use crate::diagnostic::{Diagnostic, Position, Severity, closest};
 use crate::fleet::ClusterName;
 
 /// Takes out the files that can each be read by themselves, with `load_documents`. Each comes with
 /// whether a model lies beside it.
 pub fn take_documents(tree: &mut Tree) -> Vec<(Arc<str>, Vec<u8>, bool)> {
-    let charts = Charts::find(tree);
     let models = tree.files.keys().filter(|path| matches!(Role::of(path), Role::Model));
     let with_models: BTreeSet<String> = models.map(|path| folder_of(path).to_owned()).collect();
-    let is_documents = |path: &Arc<str>, _: &mut Vec<u8>| {
-        matches!(Role::of(path), Role::Documents) && !charts.claim(path)
-    };
+    let is_documents = |path: &Arc<str>, _: &mut Vec<u8>| matches!(Role::of(path), Role::Documents);
     let documents = tree.files.extract_if(.., is_documents);
     documents
         .map(|(path, bytes)| (Arc::clone(&path), bytes, with_models.contains(folder_of(&path))))
@@ -35,12 +32,15 @@ pub fn load_documents(path: &Arc<str>, bytes: &[u8]) -> Repository {
     repository
 }
 
-pub fn load(tree: Tree) -> Repository {
-    let charts = Charts::find(&tree);
+pub fn load(tree: Tree, answers: &Answers) -> Repository {
     let mut repository = Repository {
         is_single_file: tree.is_single_file,
         bases: tree.bases,
         problems: tree.remarks,
+        policies: tree.scripts.policies,
+        definitions: tree.scripts.definitions,
+        charts: tree.charts,
+        root: tree.root,
         ..Repository::default()
     };
     for (path, problem) in tree.unbuilt {
@@ -49,27 +49,28 @@ pub fn load(tree: Tree) -> Repository {
     }
     for (path, problem) in tree.unreadable {
         match Role::of(&path) {
-            Role::Settings | Role::Policy => repository.problems.push(problem),
-            _ if path.as_ref() == "policies" => repository.problems.push(problem),
+            Role::Settings | Role::Rules => repository.problems.push(problem),
+            _ if ["definitions", "policies"].contains(&&*path) => repository.problems.push(problem),
             _ => repository.add_unreadable(&path, "", problem),
         }
     }
     for (path, bytes) in tree.files {
-        let role = Role::of(&path);
-        if !(matches!(role, Role::Documents | Role::Model) && charts.claim(&path)) {
-            repository.add_file(role, path, bytes);
-        }
+        repository.add_file(Role::of(&path), path, bytes);
     }
-    for (folder, problem) in charts.problems {
-        repository.folder(&folder).problems.push(problem);
-    }
+    tree.scripts.documents.iter().for_each(|script| repository.add_script(script, answers));
     repository
 }
 
-/// Whether Stowage reads the file itself, even in a Kustomize folder.
-pub(super) fn is_own_file(path: &str, is_beside_build: bool) -> bool {
+pub fn is_snapshot(path: &str) -> bool {
+    matches!(Role::of(path), Role::Snapshot)
+}
+
+/// Whether Stowage reads the file itself, even in the folder of a kustomization or a chart.
+pub(super) fn is_own_file(path: &str, bytes: &[u8], is_beside_build: bool) -> bool {
     match Role::of(path) {
-        Role::Documents => false,
+        Role::Documents => {
+            is_beside_build && String::from_utf8_lossy(bytes).contains("MetricModel")
+        }
         Role::Model => is_beside_build,
         _ => true,
     }
@@ -78,13 +79,13 @@ pub(super) fn is_own_file(path: &str, is_beside_build: bool) -> bool {
 #[derive(Clone, Copy)]
 enum Role {
     Settings,
-    Policy,
+    /// A policy or a definition, either of which may concern any application.
+    Rules,
     Snapshot,
     RecordedMetrics,
     Model,
     Documents,
-    /// Nickel outside `policies/`.
-    Unused,
+    Script,
 }
 
 impl Role {
@@ -92,8 +93,10 @@ impl Role {
         match extension(path).as_str() {
             _ if path == METRICS_FILE => Self::RecordedMetrics,
             "toml" => Self::Settings,
-            "ncl" if path.starts_with("policies/") => Self::Policy,
-            "ncl" => Self::Unused,
+            "ncl" if path.starts_with("policies/") || path.starts_with("definitions/") => {
+                Self::Rules
+            }
+            "ncl" => Self::Script,
             "json" if folder_of(path) == "snapshot" => Self::Snapshot,
             "ampl" | "mod" | "dat" => Self::Model,
             _ => Self::Documents,
@@ -109,10 +112,6 @@ impl Repository {
                 Ok(config) => self.config = config,
                 Err(problem) => self.problems.push(problem),
             },
-            Role::Policy => match text() {
-                Ok(policy) => self.policies.push(policy),
-                Err(problem) => self.problems.push(problem),
-            },
             Role::Snapshot => {
                 let cluster = file_name(&path).rsplit_once('.').map_or("", |(stem, _)| stem);
                 self.snapshots.insert(ClusterName::new(cluster), SnapshotFile { path, bytes });
@@ -124,7 +123,33 @@ impl Repository {
                 Ok(file) => self.add_documents(&file),
                 Err(problem) => self.add_unreadable(&path, "", problem),
             },
-            Role::Unused => {}
+            Role::Rules | Role::Script => {}
+        }
+    }
+
+    fn add_script(&mut self, script: &Arc<Script>, answers: &Answers) {
+        let position = Position::start_of(&script.path);
+        match answers.run(Job::Evaluate(Arc::clone(script))).map(|it| it.as_array()) {
+            Ok(Some(documents)) => {
+                let list = serde_json::json!({"items": documents});
+                self.add_list(&Node::from_json(&list, &position));
+            }
+            Ok(None) => {
+                let problem = Diagnostic::error("this file gives no object").at(&position).hint(
+                    "let it end in a record with `apiVersion` and `kind`, or in an array of those",
+                );
+                match script.is_application() {
+                    true => self.add_unreadable(&script.path, "", problem),
+                    false => {
+                        self.problems.push(Diagnostic { severity: Severity::Warning, ..problem })
+                    }
+                }
+            }
+            Err(problem) => {
+                let hint =
+                    problem.hint.clone().unwrap_or_else(|| "`nickel export` says more".to_owned());
+                self.add_unreadable(&script.path, "", problem.or_in(&script.path).hint(hint));
+            }
         }
     }
 
@@ -182,6 +207,15 @@ impl Repository {
                 match ciphertext(&document) {
                     Some(problem) => self.add_unreadable(&path, "", problem),
                     None => self.applications.push(document),
+                }
+            }
+            (Some(version), Some("HelmRelease"))
+                if version.starts_with("helm.toolkit.fluxcd.io/") =>
+            {
+                let folder = self.folder(folder_of(&path));
+                match ciphertext(&document) {
+                    Some(problem) => folder.problems.push(problem),
+                    None => folder.releases.push(document),
                 }
             }
             (Some(_), Some("MetricModel")) => self.metric_models.push(document),

@@ -3,6 +3,7 @@
 //! Nothing that cannot be read is dropped silently: it ends up in `unreadable` or in its folder's
 //! problems, because an object that seems to have left Git would be pruned.
 
+mod charts;
 mod config;
 mod decode;
 mod foreign;
@@ -13,6 +14,9 @@ mod marker;
 mod node;
 mod overlays;
 mod path;
+mod request;
+mod scopes;
+mod scripts;
 mod snapshot;
 mod tidy;
 mod tree;
@@ -21,19 +25,23 @@ mod yaml;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+pub use charts::{CHART_FILE, ChartFiles, Charts};
 pub use config::{ApplySettings, Config, PlacementSettings, PruneOptIns, ScalingSettings};
-pub use decode::{Decoder, Located};
+pub use decode::{Decoder, Located, schema_of};
 pub use foreign::CIPHERTEXT;
-pub use load::{load, load_documents, take_documents};
+pub use load::{is_snapshot, load, load_documents, take_documents};
 pub use manifest::{Entries, Manifest};
 pub use marker::MarkerText;
 pub use node::{Content, Node};
-pub use overlays::{AS_BUILT, Build, Overlay};
-pub use path::{extension, folder_of, resolve};
+pub use overlays::{AS_BUILT, Build, Overlay, build};
+pub use path::{extension, folder_of, join, resolve};
+pub use request::{Answer, Answers, Job, Pull, Query, Question, Request, Template};
+pub use scopes::Scopes;
+pub use scripts::{Definitions, Script, Scripts};
 pub use snapshot::{METRICS_FILE, SnapshotFile, snapshot_text};
 pub use tidy::{LAST_APPLIED, tidy};
 pub use tree::{Entry, Files, Tree};
-pub use yaml::{parse_yaml, to_yaml};
+pub use yaml::{parse_generated, parse_yaml, to_yaml};
 
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::ClusterName;
@@ -45,7 +53,11 @@ pub struct Repository {
     pub folders: BTreeMap<String, Folder>,
     pub metric_models: Vec<Node>,
     pub models: Vec<ModelFile>,
-    pub policies: Vec<TextFile>,
+    pub policies: Vec<Script>,
+    pub definitions: Definitions,
+    pub charts: Charts,
+    /// The watched folder.
+    pub root: String,
     pub snapshots: BTreeMap<ClusterName, SnapshotFile>,
     /// `snapshot/metrics.yaml`.
     pub recorded_metrics: Option<SnapshotFile>,
@@ -63,6 +75,8 @@ pub struct Repository {
 #[derive(Clone, Debug, Default)]
 pub struct Folder {
     pub manifests: Vec<Manifest>,
+    /// Flux's HelmReleases.
+    pub releases: Vec<Node>,
     pub problems: Vec<Diagnostic>,
 }
 

@@ -1,8 +1,13 @@
 //! A YAML or JSON value that remembers where each of its parts was written.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::{Number, Value};
 
 use crate::diagnostic::Position;
+
+const DEEPEST_PATH: usize = 32;
 
 /// The value of a map's field has the position of its key, which is the line that users look for.
 #[derive(Clone, Debug)]
@@ -67,6 +72,53 @@ impl Node {
             }
             _ => self,
         }
+    }
+
+    /// Sets the value at a path such as `env[0].value` or `labels["a.b"]`. A list grows by one at most.
+    pub fn put(&mut self, path: &str, value: Self) -> Option<()> {
+        static STEP: LazyLock<Option<Regex>> = LazyLock::new(|| {
+            Regex::new(r#"^(?:\[(\d+)\]|\["([^"]*)"\]|\.?((?:[^.\[\\]|\\.)+))"#).ok()
+        });
+        let (mut node, mut rest) = (self, path);
+        for _ in 0..DEEPEST_PATH {
+            let step = STEP.as_ref()?.captures(rest)?;
+            rest = &rest[step[0].len()..];
+            node = match (step.get(1), step.get(2).or(step.get(3))) {
+                (Some(index), _) => node.item(index.as_str().parse().ok()?)?,
+                (_, key) => node.slot(&key?.as_str().replace('\\', "")),
+            };
+            if rest.is_empty() {
+                *node = value;
+                return Some(());
+            }
+        }
+        None
+    }
+
+    fn item(&mut self, index: usize) -> Option<&mut Self> {
+        let empty = Self { position: self.position.clone(), content: Content::Null };
+        if self.is_null() {
+            self.content = Content::List(Vec::new());
+        }
+        let Content::List(items) = &mut self.content else { return None };
+        items.extend((index == items.len()).then_some(empty));
+        items.get_mut(index)
+    }
+
+    /// With one position for all of its parts.
+    pub fn from_json(value: &Value, position: &Position) -> Self {
+        let inner = |it| Self::from_json(it, position);
+        let content = match value {
+            Value::Null => Content::Null,
+            Value::Bool(truth) => Content::Bool(*truth),
+            Value::Number(number) => Content::Number(number.clone()),
+            Value::String(text) => Content::Text(text.clone()),
+            Value::Array(items) => Content::List(items.iter().map(inner).collect()),
+            Value::Object(fields) => {
+                Content::Map(fields.iter().map(|(key, it)| (key.clone(), inner(it))).collect())
+            }
+        };
+        Self { position: position.clone(), content }
     }
 
     pub fn is_null(&self) -> bool {

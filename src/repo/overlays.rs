@@ -8,9 +8,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::path::{file_name, folder_of, folders_above, join, resolve};
+use super::load::is_own_file;
+use super::path::{file_name, folder_of, folders_above, join, resolve, shown};
 use super::tree::{LARGEST_FILE, LARGEST_TREE, Target, follow};
-use super::{Content, Entry, Files, Node, TextFile, Tree, parse_yaml};
+use super::{Answers, Content, Entry, Files, Job, Node, TextFile, Tree, parse_yaml};
 use crate::diagnostic::{Diagnostic, Position, Severity};
 
 const NAMES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -25,7 +26,7 @@ const PATHS: [&str; 8] =
 pub const AS_BUILT: &str = " (as built)";
 
 /// A folder that no other refers to.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Overlay {
     /// Its kustomization, by its path from the watched folder.
     pub file: Arc<str>,
@@ -33,7 +34,7 @@ pub struct Overlay {
 }
 
 /// Paths are from the repository's top.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Build {
     pub folder: String,
     pub files: BTreeMap<String, Vec<u8>>,
@@ -89,16 +90,18 @@ pub fn gather(files: &impl Files, root: &str, tree: &mut Tree) -> Result<(), Str
         unread.unwrap_or(problem.hint("refer to it from an overlay, or name it with --path"))
     }));
     let built: BTreeSet<&str> = overlays.iter().map(|it| folder_of(&it.file)).collect();
-    tree.files.retain(|path, _| {
+    tree.files.retain(|path, bytes| {
         let is_claimed = used.contains(&join(root, path))
             || folders_above(path).any(|folder| found.contains_key(folder));
-        !is_claimed || super::load::is_own_file(path, built.contains(folder_of(path)))
+        let is_beside_build = built.contains(folder_of(path));
+        !is_claimed
+            || !used.contains(&join(root, path)) && is_own_file(path, bytes, is_beside_build)
     });
     // Most likely a patch that has been taken out of its overlay, and is no object by itself.
     let borrowed: BTreeSet<&str> = used.iter().map(|path| folder_of(path)).collect();
     let is_left_over = |path: &Arc<str>, bytes: &mut Vec<u8>| {
         borrowed.contains(folder_of(&join(root, path)))
-            && !super::load::is_own_file(path, true)
+            && !is_own_file(path, bytes, true)
             && String::from_utf8_lossy(bytes).contains("apiVersion")
     };
     tree.unreadable.extend(tree.files.extract_if(.., is_left_over).map(|(path, _)| {
@@ -114,6 +117,21 @@ pub fn gather(files: &impl Files, root: &str, tree: &mut Tree) -> Result<(), Str
     }));
     tree.overlays = overlays;
     Ok(())
+}
+
+/// Puts what each folder builds into the tree, as one more file of that folder.
+pub fn build(tree: &mut Tree, answers: &Answers) {
+    for Overlay { file, input } in std::mem::take(&mut tree.overlays) {
+        match input.and_then(|input| answers.run(Job::Kustomize(input))) {
+            Ok(built) => {
+                _ = tree.files.insert(
+                    format!("{file}{AS_BUILT}").into(),
+                    crate::fleet::json::text(built).into(),
+                )
+            }
+            Err(problem) => _ = tree.unbuilt.insert(Arc::clone(&file), problem.or_in(&file)),
+        }
+    }
 }
 
 struct Walk<'a, F> {
@@ -143,11 +161,11 @@ impl<F: Files> Walk<'_, F> {
     fn read_folder(&mut self, folder: &str) -> Result<(), Diagnostic> {
         for path in NAMES.map(|name| join(folder, name)) {
             let Some(bytes) = self.read(&path)? else { continue };
-            let shown = self.shown(&path);
-            let mut document = parse_yaml(&TextFile::decode(&shown, &bytes)?)?
+            let file = shown(self.root, &path);
+            let mut document = parse_yaml(&TextFile::decode(&file, &bytes)?)?
                 .into_iter()
                 .next()
-                .unwrap_or(Node { position: Position::start_of(&shown), content: Content::Null });
+                .unwrap_or(Node { position: Position::start_of(&file), content: Content::Null });
             self.is_component |=
                 folder == self.build.folder && document.text_at(&["kind"]) == Some("Component");
             let outcome = self.follow_references(folder, &mut document, "");
@@ -182,9 +200,9 @@ impl<F: Files> Walk<'_, F> {
                     let key = key.to_uppercase().to_lowercase();
                     outcome = outcome.and(match key.as_str() {
                         "helmcharts" | "helmchartinflationgenerator" => {
-                            Err(Diagnostic::error("Helm charts are not supported yet")
+                            Err(Diagnostic::error("charts are not supported in a kustomization")
                                 .at(&field.position)
-                                .hint("commit the rendered objects instead"))
+                                .hint("list a HelmRelease under `resources` instead"))
                         }
                         "labels" | "commonlabels" | "commonannotations" | "metadata"
                         | "options" => Ok(()),
@@ -253,7 +271,7 @@ impl<F: Files> Walk<'_, F> {
                 }
                 let configures = ["generators", "transformers", "validators"].contains(&key)
                     && !self.build.files.contains_key(&place);
-                let file = TextFile::decode(&self.shown(&path), &bytes);
+                let file = TextFile::decode(&shown(self.root, &path), &bytes);
                 self.build.files.entry(place).or_insert(bytes);
                 for mut document in if configures { parse_yaml(&file?)? } else { Vec::new() } {
                     document = document.without(&PARTS);
@@ -274,14 +292,8 @@ impl<F: Files> Walk<'_, F> {
         *self.bytes += size.max(4096);
         if size > LARGEST_FILE || *self.bytes > LARGEST_TREE {
             let problem = Diagnostic::error(format!("the file is over {} MiB", LARGEST_FILE >> 20));
-            return Err(problem.at(&Position::start_of(&self.shown(path))).hint("split it"));
+            return Err(problem.at(&Position::start_of(&shown(self.root, path))).hint("split it"));
         }
         self.files.read(&real).map(Some).map_err(Diagnostic::error)
-    }
-
-    /// From the watched folder.
-    fn shown(&self, path: &str) -> Arc<str> {
-        let up = || "../".repeat(self.root.split('/').count()) + path;
-        path.strip_prefix(&join(self.root, "")).map_or_else(up, str::to_owned).into()
     }
 }

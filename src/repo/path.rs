@@ -34,3 +34,9 @@ pub fn resolve(folder: &str, relative: &str) -> Option<String> {
     }
     Some(parts.join("/"))
 }
+
+/// A path from the repository's top, as it is from the watched folder `root`.
+pub fn shown(root: &str, path: &str) -> std::sync::Arc<str> {
+    let up = || "../".repeat(root.split('/').count()) + path;
+    path.strip_prefix(&join(root, "")).map_or_else(up, str::to_owned).into()
+}

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::path::{extension, file_name, folder_of, join};
-use super::{Overlay, TextFile, overlays};
+use super::{Charts, Overlay, Scripts, TextFile, charts, overlays, scripts};
 use crate::diagnostic::{Diagnostic, Position};
 
 const IGNORE_FILE: &str = ".stowageignore";
@@ -38,8 +38,10 @@ pub enum Entry {
 }
 
 /// The files under the watched folder, by their path from there.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Tree {
+    /// The watched folder, from the repository's top.
+    pub root: String,
     pub files: BTreeMap<Arc<str>, Vec<u8>>,
     pub unreadable: BTreeMap<Arc<str>, Diagnostic>,
     /// The Kustomize folders, until they are built. Then each is in `files` or in `unbuilt`.
@@ -47,6 +49,8 @@ pub struct Tree {
     pub unbuilt: BTreeMap<Arc<str>, Diagnostic>,
     /// The kustomizations that another refers to.
     pub bases: BTreeSet<Arc<str>>,
+    pub charts: Charts,
+    pub scripts: Scripts,
     pub remarks: Vec<Diagnostic>,
     /// One file by itself, so that what it refers to is not expected to be here.
     pub is_single_file: bool,
@@ -59,7 +63,10 @@ impl Tree {
         if bytes.len() as u64 > LARGEST_FILE {
             return Err(format!("the file is over {} MiB", LARGEST_FILE / MEBI));
         }
-        Ok(Self { files: [(name.into(), bytes)].into(), is_single_file: true, ..Self::default() })
+        let mut tree =
+            Self { files: [(name.into(), bytes)].into(), is_single_file: true, ..Self::default() };
+        scripts::gather(&mut tree, |_| None);
+        Ok(tree)
     }
 
     /// Fails only if the tree as a whole cannot be trusted.
@@ -71,13 +78,18 @@ impl Tree {
         let mut walk = Walk {
             files,
             ignored: ignore_rules(files, &root)?,
-            tree: Self::default(),
+            tree: Self { root: root.clone(), ..Self::default() },
             visited: BTreeSet::new(),
             queue: VecDeque::from([(String::new(), root.clone())]),
             bytes: 0,
         };
         walk.run()?;
         overlays::gather(files, &root, &mut walk.tree)?;
+        charts::gather(files, &mut walk.tree)?;
+        scripts::gather(&mut walk.tree, |path| match follow(files, path).ok()? {
+            Target::Inside(real, Entry::File { size: ..=LARGEST_FILE }) => files.read(&real).ok(),
+            _ => None,
+        });
         Ok(walk.tree)
     }
 }

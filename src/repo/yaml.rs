@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Number, Value};
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{Error, Location, Spanned};
+use serde_saphyr::{DuplicateKeyPolicy, Error, Location, Spanned};
 
 use super::{Content, Node, TextFile};
 use crate::diagnostic::{Diagnostic, Position};
@@ -22,7 +22,15 @@ const NO_TEMPLATES: &str = "`{{ … }}` is not expanded; list a template in .sto
 
 /// Every document of a file but the empty ones.
 pub fn parse_yaml(file: &TextFile) -> Result<Vec<Node>, Diagnostic> {
-    parse(Part { file: &file.path, text: &file.text, lines_before: 0 })
+    parse(Part { file: &file.path, text: &file.text, lines_before: 0 }, DuplicateKeyPolicy::Error)
+}
+
+/// The same, for what a chart prints. Its user cannot mend a key that it gives twice, so the last counts.
+pub fn parse_generated(file: &TextFile) -> Result<Vec<Node>, Diagnostic> {
+    parse(
+        Part { file: &file.path, text: &file.text, lines_before: 0 },
+        DuplicateKeyPolicy::LastWins,
+    )
 }
 
 /// The same, but a syntax error costs only its own document, whose text comes with it.
@@ -43,7 +51,7 @@ pub fn parse_documents(file: &TextFile) -> Vec<Result<Node, (&str, Diagnostic)>>
     let (mut start, mut lines_before, mut parsed) = (0, 0, Vec::new());
     for end in ends {
         let part = Part { file: &file.path, text: &text[start..end], lines_before };
-        match parse(part) {
+        match parse(part, DuplicateKeyPolicy::Error) {
             Ok(documents) => parsed.extend(documents.into_iter().map(Ok)),
             Err(problem) => parsed.push(Err((part.text, problem))),
         }
@@ -60,10 +68,11 @@ struct Part<'a> {
     lines_before: u64,
 }
 
-fn parse(file: Part) -> Result<Vec<Node>, Diagnostic> {
+fn parse(file: Part, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<Node>, Diagnostic> {
     let size = file.text.len().max(4096);
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
+        duplicate_keys: duplicate_keys,
         with_snippet: false,
         emit_comments: false,
         // An unquoted `!x` is a tag. Dropping it would silently deploy another value.

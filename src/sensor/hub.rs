@@ -29,7 +29,7 @@ const DEPARTURE: Duration = Duration::from_mins(15);
 type Fed = (Arc<Watch>, JoinSet<()>);
 
 pub struct Hub {
-    sources: Arc<Sources>,
+    pub sources: Arc<Sources>,
     pub given: MetricValues,
     /// Whether anything listens for pushes.
     is_listening: bool,

@@ -77,6 +77,21 @@ impl Sources {
         samples
     }
 
+    /// What Prometheus makes of a query for one number.
+    pub async fn value_of(&self, query: &str) -> Result<f64, String> {
+        let Servers { prometheus, prometheus_token_file, .. } = &self.servers;
+        let server = prometheus.as_ref().ok_or("there is no --prometheus")?;
+        let (sensor, site) = (Sensor::Query(query.into()), Site::default());
+        let token_file = prometheus_token_file.as_deref();
+        match prometheus::sample(&self.http, server, token_file, &sensor, site.of(&[]))
+            .await?
+            .samples[..]
+        {
+            [(_, value)] => Ok(value),
+            _ => Err("the query gives several series; put `sum` or `max` around it".to_owned()),
+        }
+    }
+
     /// Why the sensor cannot be asked at all.
     fn lack(&self, sensor: &Sensor) -> Option<&'static str> {
         let (is_there, lack) = match sensor {

@@ -1,5 +1,8 @@
 //! Programs that run a repository's own code, each in a child process with limits.
 
-pub mod kustomize;
+mod helm;
+pub mod jobs;
+mod kustomize;
 pub mod nickel;
+mod program;
 pub mod worker;

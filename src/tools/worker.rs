@@ -1,6 +1,6 @@
 //! Runs this same binary as a worker: a JSON request in, a JSON response out.
 //!
-//! It has no environment but `PATH`, and a loop, a huge value or a crash there cannot harm the caller.
+//! It has no environment but `PATH` and how to reach the network, and a loop, a huge value or a crash there cannot harm the caller.
 
 use std::io::{Read, Write};
 use std::process::{Command, Stdio};
@@ -44,6 +44,7 @@ pub fn call<R: DeserializeOwned>(
         .arg(subcommand)
         .env_clear()
         .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .envs(network_settings())
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
@@ -71,6 +72,13 @@ pub fn serve<Q: DeserializeOwned, R: Serialize>(
     let mut output = std::io::stdout().lock();
     output.write_all(&serde_json::to_vec(&handle(request))?)?;
     output.flush()
+}
+
+/// The variables that name proxies and trusted certificates.
+pub fn network_settings() -> impl Iterator<Item = (std::ffi::OsString, std::ffi::OsString)> {
+    const NAMES: [&str; 5] =
+        ["HTTPS_PROXY", "HTTP_PROXY", "NO_PROXY", "SSL_CERT_DIR", "SSL_CERT_FILE"];
+    std::env::vars_os().filter(|(name, _)| NAMES.iter().any(|it| name.eq_ignore_ascii_case(it)))
 }
 
 /// From now on, neither this thread nor a program that it starts can open a socket.

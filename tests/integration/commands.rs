@@ -5,6 +5,32 @@ use serde_json::json;
 
 use crate::support::{Repo, Run, STOWAGE, Scenario, config_map, isolated, project};
 
+/// Whether the schema has a place for every key of the value.
+fn knows(schema: &serde_json::Value, value: &serde_json::Value) -> bool {
+    let cases = schema["allOf"].as_array().into_iter().flatten();
+    let mut cases = cases.filter(|it| it["if"]["properties"]["type"]["const"] == value["type"]);
+    let knows_field = |(key, field): (&String, _)| match &schema["properties"][key] {
+        serde_json::Value::Null => schema["additionalProperties"] != false,
+        inner => knows(inner, field),
+    };
+    value.as_object().into_iter().flatten().all(knows_field)
+        && value.as_array().into_iter().flatten().all(|it| knows(&schema["items"], it))
+        && cases.all(|it| knows(&it["then"], value))
+}
+
+#[test]
+fn the_schema_knows_the_properties_of_each_type() {
+    let schema = Repo::new().stowage(&["schema"]).ok().json();
+    let application = |port: &str, count: &str| {
+        let traits = serde_json::json!([{"type": "scaler", "properties": {count: 2}}]);
+        let properties = serde_json::json!({"image": "a", "ports": [{port: 80}], "livenessProbe": {"httpGet": {"port": 80}}});
+        serde_json::json!({"spec": {"components": [{"name": "a", "type": "webservice", "properties": properties, "traits": traits}]}})
+    };
+    let verdicts = [("port", "replicas"), ("prot", "replicas"), ("port", "count")]
+        .map(|(port, count)| knows(&schema, &application(port, count)));
+    assert_eq!(verdicts, [true, false, false]);
+}
+
 #[test]
 fn the_sample_plans_from_any_folder() {
     let sample = project("sample-repo").display().to_string();

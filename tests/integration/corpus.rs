@@ -7,27 +7,35 @@ use serde_json::Value;
 use crate::support::{Background, Repo, Run, Scenario, announce, corpus, eventually, project};
 
 /// What keeps each of the others from rendering.
-const REFUSED: [(&str, &str); 11] = [
-    ("component-helmchart", "`helmchart` is not supported yet"),
-    ("component-ref-objects", "`ref-objects` is not supported yet"),
-    ("policy-replication-custom-type", "unknown component type `replica-webservice`"),
-    ("step-apply-object", "there is no component `express-serve`"),
-    ("step-check-metrics", "`check-metrics` is not supported yet"),
-    ("step-collect-service-endpoints", "`collect-service-endpoints` is not supported yet"),
-    ("step-export2config", "`inputs` is not supported yet"),
-    ("step-export2secret", "`inputs` is not supported yet"),
-    ("step-read-object", "`read-object` is not supported yet"),
-    ("step-suspend", "`notification` is not supported yet"),
-    ("trait-service-binding-4", "ports` must be a list"),
+const REFUSED: [(&str, &str); 2] = [
+    ("policy-replication-custom-type", "definitions/replica-webservice.ncl"),
+    ("step-apply-object", "did you mean `express-server`?"),
 ];
 
 #[test]
 fn kubevela_examples_pass_a_strict_dry_run_or_say_why_not() {
     let Some(folder) = corpus("kubevela") else { return };
-    let (scenario, mut passed) = (Scenario::new(), 0);
+    let (scenario, mut passed, mut empty) = (Scenario::new(), 0, 0);
+    let site = crate::support::Site::start(&scenario, None);
+    scenario.write("chart/Chart.yaml", "{apiVersion: v2, name: podinfo, version: 6.11.1}");
+    scenario.write(
+        "chart/templates/a.yaml",
+        crate::support::deployment(
+            "podinfo",
+            "",
+            "image: a, resources: {{ toJson .Values.resources }}",
+        ),
+    );
+    site.publish(&scenario, "chart");
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     for path in paths.filter(|path| path.extension().unwrap() == "yaml") {
-        let run = scenario.stowage(&["render", "-ojson", "--show-secrets", path.to_str().unwrap()]);
+        // The one chart is at a placeholder's address, so a stand-in is served.
+        let text = std::fs::read_to_string(&path).unwrap();
+        scenario.write(
+            "example.yaml",
+            text.replace("https://registry.example.com/podinfo", &site.url()),
+        );
+        let run = scenario.stowage(&["render", "-ojson", "--show-secrets", "example.yaml"]);
         if let Some((_, why)) = REFUSED.iter().find(|(name, _)| path.file_stem().unwrap() == *name)
         {
             run.exits(1).says(why);
@@ -37,8 +45,10 @@ fn kubevela_examples_pass_a_strict_dry_run_or_say_why_not() {
         for object in list["items"].as_array_mut().unwrap() {
             object["metadata"].as_object_mut().unwrap().remove("namespace");
         }
+        if list["items"].as_array().unwrap().is_empty() {
+            empty += 1;
         // It states only the name of an object that exists, which no server would create.
-        if path.file_stem().unwrap() != "policy-take-over" {
+        } else if path.file_stem().unwrap() != "policy-take-over" {
             scenario.write("rendered.json", list.to_string());
             scenario
                 .kubectl(&[
@@ -54,7 +64,7 @@ fn kubevela_examples_pass_a_strict_dry_run_or_say_why_not() {
         }
     }
     announce(&format!(
-        "KubeVela examples: {passed} pass the dry run, {} say why not",
+        "KubeVela examples: {passed} pass the dry run, {empty} have no objects without a cluster, {} say why not",
         REFUSED.len()
     ));
     assert!(passed > 0);

@@ -135,7 +135,8 @@ fn kustomize_and_chart_folders_are_never_rendered_raw() {
         ("chart/templates/c.yaml", "{{ .Values }}: {{"),
         ("plain/d.yaml", &config_map("d", "1")),
     ]);
-    let run = repo.stowage(&["render", "-o", "json"]).exits(1).says("Helm charts are not");
+    let run =
+        repo.stowage(&["render", "-o", "json"]).exits(1).says("chart/Chart.yaml:1:1: `helm` says");
     assert_eq!(names(&run.json()["items"]), ["a", "d"]);
 }
 

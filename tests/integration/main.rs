@@ -10,10 +10,12 @@
 mod support;
 
 mod applying;
+mod charts;
 mod commands;
 mod control;
 mod corpus;
 mod dashboard;
+mod definitions;
 mod faults;
 mod files;
 mod forges;
@@ -50,6 +52,7 @@ mod server;
 mod sizing;
 mod status;
 mod steering;
+mod steps;
 mod takeover;
 mod traits;
 mod trust;

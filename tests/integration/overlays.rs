@@ -9,7 +9,7 @@ use crate::support::{
 const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata: {name: s, namespace: $NS}\nstringData: {password: canary-1, empty: ''}\ndata: {binary: AAE=}\n";
 
 /// Gives the file of the private key, and the public one.
-fn age_key(repo: &Repo, name: &str) -> (String, String) {
+pub fn age_key(repo: &Repo, name: &str) -> (String, String) {
     let path = repo.home().join(name).display().to_string();
     Run::of(repo.command("age-keygen").args(["-o", &path])).ok();
     (
@@ -18,7 +18,7 @@ fn age_key(repo: &Repo, name: &str) -> (String, String) {
     )
 }
 
-fn encrypt(repo: &Repo, path: &str, text: &str, public: &str) {
+pub fn encrypt(repo: &Repo, path: &str, text: &str, public: &str) {
     repo.write(path, text);
     let flags = [
         "--encrypt",
@@ -217,7 +217,7 @@ fn a_build_reads_nothing_outside_the_repository_and_runs_nothing() {
         ("generators: [plugin.yaml]".to_owned(), "`kustomize` says"),
         ("secretGenerator: [{name: a, literals: [canary]}]".to_owned(), "words are withheld"),
         ("resources: [.]".to_owned(), "in a circle"),
-        ("helmCharts: [{name: a}]".to_owned(), "not supported yet"),
+        ("helmCharts: [{name: a}]".to_owned(), "not supported in a kustomization"),
     ];
     for (text, message) in cases {
         repo.write("kustomization.yaml", &text);

@@ -71,7 +71,7 @@ fn a_broken_rule_holds_everything_and_harms_nothing() {
         ("{ deny = fun _ => true }", "must return an array of strings"),
         (
             "{ deny = fun _ => [\"%{import \"../.gitconfig\" as 'Text}\"] }",
-            "`import` is not supported",
+            "`import` names no text file of the repository",
         ),
         ("let rec spin = fun n => spin (n + 1) in { deny = fun _ => spin 0 }", "past its limit"),
         (

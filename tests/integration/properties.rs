@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use stowage::fleet::Quantity;
-use stowage::render::{Scopes, render};
-use stowage::repo::{TextFile, Tree, load, parse_yaml, to_yaml};
+use stowage::render::{Memo, Scopes};
+use stowage::repo::{TextFile, Tree, parse_yaml, to_yaml};
 use stowage::solver::Status;
 
 use crate::support::model::solve;
@@ -79,7 +79,7 @@ proptest! {
         model in damaged("param a; var api.cpu >= 1, <= 2 ; s.t. c : 2 * ( api.cpu - 1 ) >= max ( a , 1 ) ^ 2 ; minimize m : api.cpu ;"),
     ) {
         let files = [(Arc::from("app.yaml"), application), (Arc::from("size.mod"), model)].into();
-        let revision = render(None, load(Tree { files, ..Tree::default() }), &Scopes::built_in());
+        let revision = Memo::default().render(None, Ok(Tree { files, ..Tree::default() }), &Scopes::built_in(), &Default::default());
         for problem in revision.applications.values().flat_map(|application| &application.problems) {
             prop_assert!(problem.position.is_some() && problem.hint.is_some(), "{problem}");
         }

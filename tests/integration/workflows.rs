@@ -4,24 +4,24 @@ use serde_json::{Value, json};
 
 use crate::support::{Repo, Scenario, app, application, config_map, eventually};
 
-const WEB: &str =
+pub const WEB: &str =
     "{name: web, type: webservice, properties: {image: 'a:1', ports: [{port: 80, expose: true}]}}";
 
-fn map(name: &str) -> String {
+pub fn map(name: &str) -> String {
     format!(
         "{{name: {name}, type: raw, properties: {{apiVersion: v1, kind: ConfigMap, data: {{value: '1'}}}}}}"
     )
 }
 
-fn with(components: &[&str], policies: &str, steps: &str) -> String {
+pub fn with(components: &[&str], policies: &str, steps: &str) -> String {
     format!("{}  policies: [{policies}]\n  workflow: {{steps: [{steps}]}}\n", app("a", components))
 }
 
-fn apply(name: &str) -> String {
+pub fn apply(name: &str) -> String {
     format!("{{name: {name}, type: apply-component, properties: {{component: {name}}}}}")
 }
 
-fn phases(status: &Value) -> Vec<&str> {
+pub fn phases(status: &Value) -> Vec<&str> {
     application(status, "a")["workflow"]
         .as_array()
         .into_iter()
@@ -244,7 +244,7 @@ fn a_mistake_in_a_workflow_is_named_with_its_line() {
         ),
         ("", format!("{m}, {web}"), "which a later step deploys"),
         ("", "{type: suspend, properties: {duration: soon}}".into(), "no duration"),
-        ("", web.replace("type:", "if: always, type:"), "`if` is not supported yet"),
+        ("", web.replace("type:", "if: request.ok, type:"), "`request` is not known"),
         (
             "{name: o, type: override, properties: {components: [{name: web, properties: {image: b}}]}}",
             format!("{web}, {{type: suspend}}, {{type: deploy, properties: {{policies: [o]}}}}"),
@@ -255,7 +255,7 @@ fn a_mistake_in_a_workflow_is_named_with_its_line() {
             String::new(),
             "propagation",
         ),
-        ("", "{type: notification}".into(), "`notification` is not supported yet"),
+        ("", "{type: vela-cli}".into(), "`vela-cli` is not supported"),
         ("", vec!["{type: deploy}"; 201].join(","), "at most 200 steps"),
     ];
     for (policies, steps, message) in cases {

@@ -1,8 +1,10 @@
 //! The component types. Each returns its workload, or `None` after reporting why not.
 
+mod chart;
 mod mounts;
 mod pod;
 pub(super) mod ports;
+mod references;
 pub(super) mod volumes;
 
 use serde::Deserialize;
@@ -16,7 +18,7 @@ use crate::repo::Manifest;
 
 type Render = fn(&mut Context) -> Option<Manifest>;
 
-pub const TYPES: [(&str, Render); 8] = [
+pub const TYPES: [(&str, Render); 10] = [
     ("webservice", |context| service(context, "Deployment", "webserviceExpose")),
     ("worker", worker),
     ("daemon", |context| service(context, "DaemonSet", "webserviceExpose")),
@@ -24,6 +26,8 @@ pub const TYPES: [(&str, Render); 8] = [
     ("task", task),
     ("cron-task", cron_task),
     ("k8s-objects", k8s_objects),
+    ("helmchart", chart::render),
+    ("ref-objects", references::render),
     ("raw", |context| Manifest::read(context.properties, context.problems)),
 ];
 

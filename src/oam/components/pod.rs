@@ -112,6 +112,13 @@ impl Properties {
                     context.kind.value
                 ))
                 .hint("remove it, or choose another component type")
+            } else if key == "ports"
+                && matches!(field.content, Content::Number(_))
+                && context.properties.get("port").is_none()
+            {
+                kept.push(("port".to_owned(), field.clone()));
+                Diagnostic::warning("`ports` is one number, and is read as `port`")
+                    .hint("write a list, such as `[{port: 80}]`")
             } else {
                 kept.push((key.clone(), field.clone()));
                 continue;

@@ -1,26 +1,31 @@
-//! An Application's `policies`. A workflow's `deploy` chooses among `topology` and `override`; all
+//! An Application's `policies`. A workflow's `deploy` chooses among `topology`, `override` and `replication`; all
 //! others hold for the whole application.
 
 mod overrides;
+pub mod replication;
 mod rules;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 pub use self::overrides::Override;
+pub use self::replication::Replication;
 pub use self::rules::Rules;
 use super::catalogue::Category;
 use crate::diagnostic::{Diagnostic, Position};
 use crate::fleet::{ClusterName, is_dns_label};
-use crate::repo::{Decoder, Located, Node};
+use crate::repo::{Decoder, Definitions, Located, Node, schema_of};
 
-pub const TYPES: [&str; 8] = [
+pub const TYPES: [&str; 9] = [
     "apply-once",
     "garbage-collect",
     "override",
     "read-only",
+    "replication",
     "resource-update",
     "shared-resource",
     "take-over",
@@ -31,12 +36,13 @@ pub const TYPES: [&str; 8] = [
 pub struct Policies {
     /// In the order written, with their names.
     pub named: Vec<(String, Policy)>,
-    pub rules: Rules,
+    pub rules: Arc<Rules>,
 }
 
 pub enum Policy {
     Topology(Vec<Destination>),
     Override(Override),
+    Replication(Replication),
     /// Naming it in a step does nothing more.
     General,
 }
@@ -47,6 +53,8 @@ pub struct Destination {
     pub cluster: Option<ClusterName>,
     /// Instead of the objects' own.
     pub namespace: Option<String>,
+    /// Which copy it is, under a `replication`.
+    pub replica_key: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -67,9 +75,20 @@ struct Topology {
     namespace: Option<Located<String>>,
 }
 
+/// Of a policy, and of the properties of each type.
+pub fn schemas() -> (Value, Vec<(&'static str, Value)>) {
+    let of_type = |name| match name {
+        "topology" => schema_of::<Topology>(),
+        "replication" => schema_of::<Replication>(),
+        "override" => overrides::schema(),
+        _ => rules::schema(name),
+    };
+    (schema_of::<Declaration>(), TYPES.map(|name| (name, of_type(name))).into())
+}
+
 impl Policies {
     pub fn read(nodes: &[Node], problems: &mut Vec<Diagnostic>) -> Self {
-        let mut policies = Self::default();
+        let (mut policies, mut rules) = (Self::default(), Rules::default());
         for (index, node) in nodes.iter().enumerate() {
             let path = format!("policies[{index}]");
             let Some(Declaration { name, r#type: kind, .. }) =
@@ -86,12 +105,19 @@ impl Policies {
                     )
                 }
                 "override" => Policy::Override(Override::read(&path, &properties, problems)),
+                "replication" => Policy::Replication(
+                    Decoder::new(&path, problems).decode(&properties).unwrap_or_default(),
+                ),
                 known if TYPES.contains(&known) => {
-                    policies.rules.add(known, Decoder::new(&path, problems), &properties);
+                    rules.add(known, Decoder::new(&path, problems), &properties);
                     Policy::General
                 }
                 _ => {
-                    problems.push(Category::Policy.refuse(&kind, &kind.position));
+                    problems.push(Category::Policy.refuse(
+                        &kind,
+                        &kind.position,
+                        &Definitions::new(),
+                    ));
                     Policy::General
                 }
             };
@@ -105,7 +131,7 @@ impl Policies {
             }
             policies.named.push((name, policy));
         }
-        policies
+        Self { rules: Arc::new(rules), ..policies }
     }
 }
 
@@ -143,7 +169,11 @@ impl Topology {
         let namespace = namespace.map(|it| it.value);
         clusters
             .into_iter()
-            .map(|cluster| Destination { cluster: Some(cluster), namespace: namespace.clone() })
+            .map(|cluster| Destination {
+                cluster: Some(cluster),
+                namespace: namespace.clone(),
+                replica_key: None,
+            })
             .collect()
     }
 }

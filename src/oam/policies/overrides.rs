@@ -40,6 +40,10 @@ struct TraitPatch {
     disable: Option<bool>,
 }
 
+pub fn schema() -> serde_json::Value {
+    crate::repo::schema_of::<Properties>()
+}
+
 impl Override {
     pub fn read(path: &str, properties: &Node, problems: &mut Vec<Diagnostic>) -> Self {
         let selector = Decoder::new(path, problems)

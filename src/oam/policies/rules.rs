@@ -8,15 +8,15 @@ use crate::fleet::manner::{
     CORRECT_DRIFT, IGNORE, KEEP_WITH_APPLICATION, PRUNE, READ_ONLY, RECREATE, SHARED,
 };
 use crate::oam::component::COMPONENT_LABEL;
-use crate::repo::{Decoder, Node};
+use crate::repo::{Decoder, Node, schema_of};
 
 /// Of each policy, the rules in their order. The first that matches an object counts.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Rules(Vec<Vec<(Option<Selector>, Option<Mark>)>>);
 
 type Mark = (&'static str, String);
 
-#[derive(Default, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Selector {
     component_names: Vec<String>,
@@ -88,6 +88,15 @@ struct Once {
 struct Update {
     op: Option<IgnoredAny>,
     recreate_fields: Vec<String>,
+}
+
+pub fn schema(kind: &str) -> serde_json::Value {
+    match kind {
+        "apply-once" => schema_of::<ApplyOnce>(),
+        "garbage-collect" => schema_of::<GarbageCollect>(),
+        "resource-update" => schema_of::<Listed<Update>>(),
+        _ => schema_of::<Listed<Option<IgnoredAny>>>(),
+    }
 }
 
 impl Rules {

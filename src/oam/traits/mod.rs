@@ -9,6 +9,7 @@ mod env;
 mod expose;
 mod gateway;
 mod metadata;
+mod nocalhost;
 mod patches;
 mod placement;
 mod pod;
@@ -25,7 +26,7 @@ use crate::fleet::{Object, json, pod_template_path};
 /// `None` only cuts the work short; whatever went wrong has been reported.
 type Apply = fn(&mut Context, Option<&mut Object>) -> Option<()>;
 
-pub const TYPES: [(&str, Apply); 31] = [
+pub const TYPES: [(&str, Apply); 33] = [
     ("scaler", scaler),
     ("expose", expose::apply),
     ("env", env::apply),
@@ -44,6 +45,7 @@ pub const TYPES: [(&str, Apply); 31] = [
     ("hpa", autoscaling::hpa),
     ("gateway", gateway::gateway),
     ("ingress", gateway::ingress),
+    ("ingress-1-20", gateway::gateway),
     ("pure-ingress", gateway::ingress),
     ("hostalias", pod::host_aliases),
     ("init-container", pod::init_container),
@@ -55,6 +57,7 @@ pub const TYPES: [(&str, Apply); 31] = [
     ("json-patch", patches::json_patch),
     ("json-merge-patch", patches::json_merge_patch),
     ("k8s-update-strategy", patches::update_strategy),
+    ("nocalhost", nocalhost::apply),
     ("nodePlacement", placement::node_placement),
     ("geoLocation", placement::geo_location),
 ];

@@ -38,6 +38,10 @@ fn for_each<T: DeserializeOwned>(
         .iter()
         .filter_map(|node| Some((node, context.decode_node(&node.without(&[NAME]))?)))
         .collect();
+    if let Some(schema) = &mut context.schema {
+        schema["properties"][NAME] = json!({"type": "string"});
+        schema["properties"][list] = json!({"type": "array", "items": schema});
+    }
     let containers = containers(pod_template(context, workload)?)?;
     for (node, wanted) in decoded {
         let name = node.get(NAME).map(|name| (name.text().unwrap_or("?"), &name.position));

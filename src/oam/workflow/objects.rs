@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{Object, json};
-use crate::repo::{Decoder, Entries, Manifest, Node};
+use crate::repo::{Decoder, Entries, Manifest, Node, schema_of};
 
 pub const TYPES: [&str; 5] =
     ["apply-deployment", "apply-object", "export-data", "export2config", "export2secret"];
@@ -70,6 +70,26 @@ struct Data {
 enum DataKind {
     ConfigMap,
     Secret,
+}
+
+/// In the order of `TYPES`.
+pub fn schemas() -> [Value; 5] {
+    let mut all = [
+        schema_of::<Deployment>(),
+        schema_of::<Verbatim>(),
+        schema_of::<Data>(),
+        schema_of::<Config>(),
+        schema_of::<Secret>(),
+    ];
+    for (schema, kind) in all.iter_mut().zip(TYPES) {
+        schema["properties"][place_key(kind)] = schema_of::<String>();
+    }
+    all
+}
+
+/// The property that says where the object goes.
+pub fn place_key(kind: &str) -> &'static str {
+    if kind == "export-data" { "topology" } else { "cluster" }
 }
 
 /// `properties` are without those that say where it goes.

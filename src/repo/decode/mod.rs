@@ -4,6 +4,7 @@
 //! until what is left decodes. No message quotes a value.
 
 mod reader;
+mod shape;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, Deserializer, SeqAccess, Visitor};
 
 use self::reader::Reader;
+pub use self::shape::schema_of;
 use super::{Content, Node};
 use crate::diagnostic::{Diagnostic, Position, closest};
 

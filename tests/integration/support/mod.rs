@@ -12,6 +12,7 @@ mod pod;
 mod relay;
 mod repo;
 mod scenario;
+mod servers;
 mod webhook;
 
 use std::io::Write;
@@ -30,6 +31,7 @@ pub use relay::{Gate, Passage, Relay};
 pub use repo::Repo;
 pub use scenario::{Background, Scenario};
 use serde_json::Value;
+pub use servers::{Registry, Site};
 pub use webhook::{Verdict, Webhook};
 
 pub const STOWAGE: &str = env!("CARGO_BIN_EXE_stowage");

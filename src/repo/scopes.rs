@@ -56,11 +56,11 @@ impl Scopes {
         Self { namespace: namespace.map_or(self.namespace, str::to_owned), ..self }
     }
 
-    pub(super) fn is_cluster_wide(&self, kind: &GroupKind) -> bool {
+    pub fn is_cluster_wide(&self, kind: &GroupKind) -> bool {
         self.cluster_wide.contains(kind)
     }
 
-    pub(super) fn set_namespace(&self, object: &mut Object, default: &str) {
+    pub fn set_namespace(&self, object: &mut Object, default: &str) {
         if self.cluster_wide.contains(&object.kind()) {
             json::remove(&mut object.0, &["metadata", "namespace"]);
         } else if object.metadata("namespace").is_none() {

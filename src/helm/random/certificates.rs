@@ -1,0 +1,56 @@
+//! A certificate and the authority that has signed it must both be kept, or both be new.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::field::{Field, decoded};
+use super::hole::ENCODED_PEM;
+use crate::diagnostic::Diagnostic;
+use crate::fleet::Object;
+
+/// In DER, before the 20 bytes of a subject key identifier. What an authority signs repeats those.
+const KEY_ID: [u8; 9] = [0x06, 0x03, 0x55, 0x1d, 0x0e, 0x04, 0x16, 0x04, 0x14];
+const KEY_ID_BYTES: usize = 20;
+
+/// `kept` has the live value for each drawn one that has any.
+pub fn check<'a>(
+    fields: impl Iterator<Item = &'a Field>,
+    kept: &BTreeMap<String, String>,
+    objects: &[Object],
+) -> Result<(), Diagnostic> {
+    let mut all = Vec::new();
+    for field in fields {
+        for (_, hole) in field.holes() {
+            let drawn = hole.values[0];
+            let text = if drawn.starts_with(ENCODED_PEM) {
+                decoded(drawn).unwrap_or_default()
+            } else {
+                drawn.to_owned()
+            };
+            let is_replaced =
+                [drawn, &text].into_iter().any(|it| kept.get(it).is_some_and(|live| live != it));
+            all.extend(der(&text).map(|der| (der, is_replaced, field.object)));
+        }
+    }
+    for (authority, is_kept, object) in &all {
+        let id =
+            authority.windows(KEY_ID.len() + KEY_ID_BYTES).find_map(|it| it.strip_prefix(&KEY_ID));
+        let mut signed =
+            all.iter().filter(|(der, ..)| der.windows(KEY_ID_BYTES).any(|it| Some(it) == id));
+        if let Some((.., other)) = signed.find(|(_, it, _)| it != is_kept) {
+            let [old, new] = if *is_kept { [object, other] } else { [other, object] }
+                .map(|it| objects[*it].key());
+            return Err(Diagnostic::error(format!(
+                "the new certificate in {new} would not go with the one that is kept in {old}"
+            ))
+            .hint(format!("set the certificates in Git, or delete {old} to have all drawn anew")));
+        }
+    }
+    Ok(())
+}
+
+fn der(pem: &str) -> Option<Vec<u8>> {
+    let (body, _) = pem.split_once("BEGIN CERTIFICATE-----")?.1.split_once("-----")?;
+    BASE64_STANDARD.decode(body.split_whitespace().collect::<String>()).ok()
+}

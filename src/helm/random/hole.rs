@@ -1,0 +1,72 @@
+//! The part of a line that differs between two runs.
+
+use itertools::Itertools;
+
+pub const PEM: &str = "-----BEGIN";
+/// The same, in base64.
+pub const ENCODED_PEM: &str = "LS0tLS1CRUdJT";
+/// A shorter value is not recognised by its shape alone.
+const SHORTEST_TELLING: usize = 8;
+
+pub struct Hole<'a> {
+    pub before: &'a str,
+    pub values: [&'a str; 2],
+    pub after: &'a str,
+}
+
+impl<'a> Hole<'a> {
+    pub fn of([a, b]: &'a [String; 2]) -> Self {
+        if a.trim_end().contains('\n') || a.starts_with(ENCODED_PEM) {
+            return Self { before: "", values: [a, b], after: "" };
+        }
+        let shared = |pairs: &mut dyn Iterator<Item = (char, char)>| -> usize {
+            pairs.take_while(|(a, b)| a == b).map(|(it, _)| it.len_utf8()).sum()
+        };
+        // What two random values share by chance is no part of the text around them.
+        let before =
+            a[..shared(&mut a.chars().zip(b.chars()))].trim_end_matches(char::is_alphanumeric);
+        let (a, b) = (&a[before.len()..], &b[before.len()..]);
+        let after = a[a.len() - shared(&mut a.chars().rev().zip(b.chars().rev()))..]
+            .trim_start_matches(char::is_alphanumeric);
+        Self { before, values: [a, b].map(|it| &it[..it.len() - after.len()]), after }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.before.is_empty() && self.after.is_empty()
+    }
+
+    /// Then the date around it is no more Git's than it is.
+    pub fn is_time(&self) -> bool {
+        self.before.ends_with(':')
+            && self.values[0].starts_with(|it: char| it.is_ascii_digit())
+            && self.before.matches(char::is_numeric).count() >= 4
+    }
+
+    /// That of a certificate or a key.
+    fn heading(&self) -> Option<&str> {
+        self.values[0].lines().next().filter(|it| it.contains(PEM))
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.before, self.after, self.heading()) == (other.before, other.after, other.heading())
+    }
+
+    /// What stands in it in another version of its part.
+    pub fn within<'l>(&self, part: &'l str) -> Option<&'l str> {
+        let is_alike = self.heading().is_none_or(|it| part.starts_with(it));
+        part.strip_prefix(self.before)?.strip_suffix(self.after).filter(|_| is_alike)
+    }
+
+    /// The one word of a text that looks like its value, for when Git has changed what is around it.
+    pub fn by_shape<'l>(&self, text: &'l str) -> Option<&'l str> {
+        let value = Some(self.values[0]).filter(|it| it.len() >= SHORTEST_TELLING)?;
+        let signs = ["", "-", "+/"].into_iter().find(|signs| {
+            self.values.concat().chars().all(|it| it.is_alphanumeric() || signs.contains(it))
+        })?;
+        let words = text.split(|it: char| !it.is_alphanumeric() && !signs.contains(it));
+        let is_alike = |word: &&str| {
+            word.len() == value.len() && !self.before.contains(word) && !self.after.contains(word)
+        };
+        words.filter(is_alike).unique().exactly_one().ok()
+    }
+}
