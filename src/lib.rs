@@ -14,6 +14,7 @@ pub mod reconcile;
 pub mod replay;
 
 // Edges
+pub mod agent;
 pub mod chat;
 pub mod cluster;
 pub mod courier;

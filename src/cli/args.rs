@@ -96,6 +96,12 @@ pub enum Command {
     Confirm(ClusterFlags),
     /// Start a throwaway control plane, in which no container runs
     Sandbox(Sandbox),
+    /// Measure this machine, serve the values, and report them to a reconciler
+    Agent(super::agents::Agent),
+    /// Let a reconciler take an agent's reports
+    Approve(super::agents::Approve),
+    /// List what a reconciler's agents report
+    Resources(super::agents::Resources),
     /// Print the JSON Schema of an Application, for editors
     Schema,
     /// Print the script that completes commands and flags in a shell

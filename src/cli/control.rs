@@ -101,7 +101,7 @@ pub async fn confirm(args: &ClusterFlags, output: &Output) -> Result<Success> {
 }
 
 /// Edits the inventory, and prompts a pass if `edit` says that it did anything.
-async fn instruct(
+pub(super) async fn instruct(
     cluster: &Cluster,
     edit: impl Fn(&mut Inventory) -> Vec<String>,
 ) -> Result<(Inventory, Vec<String>)> {

@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output, and everything else to standard error.
 
+mod agents;
 mod args;
 mod control;
 mod flags;
@@ -73,6 +74,9 @@ fn execute(command: Command, matches: &ArgMatches, output: &Output) -> Result<Su
         Command::Suspend(args) => block_on(control::suspend(&args, output)),
         Command::Resume(args) => block_on(control::resume(&args, output)),
         Command::Confirm(args) => block_on(control::confirm(&args, output)),
+        Command::Agent(args) => block_on(agents::agent(args)),
+        Command::Approve(args) => block_on(agents::approve(&args, output)),
+        Command::Resources(args) => block_on(agents::resources(args, output)),
         Command::Sandbox(args) => block_on(operate::sandbox(&args, output)),
         Command::Import(args) => import::import(&args, output),
         Command::Init(args) => init::init(&args.dir, output),

@@ -13,6 +13,7 @@ use super::args::Run;
 use super::output::Output;
 use super::planning::connect;
 use super::{Success, text, until_stopped};
+use crate::agent::Register;
 use crate::chat::Chat;
 use crate::cluster::{Cluster, ClusterError, Leadership};
 use crate::courier::Courier;
@@ -98,9 +99,11 @@ impl Replica {
             args.metrics.values(),
             args.listen.is_some(),
         ));
+        let agents = Arc::new(Register::new(cluster.clone()));
         if let Some(address) = args.listen {
             let site = web::Settings {
                 address,
+                agents: Arc::clone(&agents),
                 token: Token::given(args.dashboard_token_file, "STOWAGE_DASHBOARD_TOKEN"),
                 webhook_secret: Token::given(args.webhook_secret_file, "STOWAGE_WEBHOOK_SECRET"),
                 name: cluster.instance.clone(),
@@ -134,6 +137,7 @@ impl Replica {
             allowed_signers: args.allowed_signers,
             age_key_file: args.age_key_file,
             may_adopt: args.adopt,
+            agents,
             courier: Courier { allowed_hosts: args.allow_host },
             steering,
         };

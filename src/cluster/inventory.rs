@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::fleet::{
-    Address, AppName, ClusterName, Locked, Moment, NodeName, ObjectKey, RevisionId, Seal,
+    Address, AppName, ClusterName, Latencies, Locked, Moment, NodeName, ObjectKey, RevisionId, Seal,
 };
 use crate::helm::Occasion;
 
@@ -33,6 +33,9 @@ pub struct Inventory {
     /// Of the applications whose workflow has a step that waits, or a progress.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub workflows: BTreeMap<AppName, WorkflowRun>,
+    /// What agents have measured.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub latencies: Latencies,
     /// By `namespace/name`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub releases: BTreeMap<String, ReleaseRun>,
@@ -240,6 +243,7 @@ impl Inventory {
         rest(self) != rest(stored)
             || self.bases != stored.bases
             || self.releases != stored.releases
+            || self.latencies != stored.latencies
             || self.objects.iter().map(gist).ne(stored.objects.iter().map(gist))
     }
 

@@ -1,6 +1,7 @@
 //! All contact with a Kubernetes API server.
 
 mod api;
+mod approvals;
 mod control;
 mod error;
 mod fields;
@@ -30,6 +31,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 
 pub use api::Write;
+pub use approvals::Approvals;
 pub use control::Suspension;
 pub use error::ClusterError;
 pub use inventory::{

@@ -89,7 +89,7 @@ impl Cluster {
 
     pub(super) fn is_own_state(&self, key: &ObjectKey) -> bool {
         let purposes: &[&str] = match key.kind.pair() {
-            ("", "ConfigMap") => &["control", "history", "inventory", "status"],
+            ("", "ConfigMap") => &["agents", "control", "history", "inventory", "status"],
             ("", "Secret") => &["seal-key"],
             ("coordination.k8s.io", "Lease") => &["stowage"],
             _ => &[],

@@ -30,7 +30,7 @@ pub use names::{
     AppName, ClusterName, ComponentName, InstanceName, MetricName, NodeName, RevisionId,
     is_dns_label,
 };
-pub use node::{LATENCY_ANNOTATION, Node, REGION_LABEL, TIER_LABEL, Taint, ZONE_LABEL};
+pub use node::{LATENCY_ANNOTATION, Latencies, Node, REGION_LABEL, TIER_LABEL, Taint, ZONE_LABEL};
 pub use object::{GroupKind, Object, ObjectKey};
 pub use pod::{
     DO_NOT_MOVE, HASH_LABEL, MOVING_ANNOTATION, PIN_ANNOTATION, Pod, SYSTEM_NAMESPACE,

@@ -11,6 +11,9 @@ pub(super) const PRICE_ANNOTATION: &str = "stowage.dev/hourly-price";
 pub(super) const WATTS_ANNOTATION: &str = "stowage.dev/watts";
 /// Such as `zone-b=12,edge-gate=3`: milliseconds to nodes, zones or regions.
 pub const LATENCY_ANNOTATION: &str = "stowage.dev/latency-ms";
+
+/// Milliseconds from each node to other nodes, zones and regions.
+pub type Latencies = BTreeMap<NodeName, BTreeMap<String, f64>>;
 pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
 pub const TIER_LABEL: &str = "stowage.dev/tier";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";

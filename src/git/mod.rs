@@ -15,7 +15,7 @@ pub mod worktree;
 pub use location::Location;
 pub use scratch::{Merge, Scratch};
 pub use signers::AllowedSigners;
-pub use signing::SigningKey;
+pub use signing::{SigningKey, signer_of};
 pub use source::{Commit, Source};
 pub use token::Token;
 pub use transport::{Credentials, TooLarge};

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ssh_key::private::Ed25519Keypair;
-use ssh_key::{Algorithm, HashAlg, LineEnding, PrivateKey};
+use ssh_key::{Algorithm, HashAlg, LineEnding, PrivateKey, PublicKey, SshSig};
 
 pub(super) const COMMITTER_EMAIL: &str = "stowage@stowage.invalid";
 
@@ -39,12 +39,27 @@ impl SigningKey {
         Ok(format!("{COMMITTER_EMAIL} {}", self.public()?))
     }
 
-    pub(super) fn sign(&self, commit: &[u8]) -> Result<String> {
+    /// As `ssh-keygen -l` prints it.
+    pub fn fingerprint(&self) -> String {
+        self.0.fingerprint(HashAlg::Sha256).to_string()
+    }
+
+    pub fn sign(&self, purpose: &str, message: &[u8]) -> Result<String> {
         Ok(self
             .0
-            .sign("git", HashAlg::Sha512, commit)?
+            .sign(purpose, HashAlg::Sha512, message)?
             .to_pem(LineEnding::LF)?
             .trim_end()
             .to_owned())
     }
+}
+
+/// The fingerprint of the Ed25519 key that has signed just this, if one has.
+pub fn signer_of(purpose: &str, message: &[u8], signature: &str) -> Option<String> {
+    let signature = SshSig::from_pem(signature).ok()?;
+    let key = Some(PublicKey::from(signature.public_key().clone()))
+        .filter(|it| it.algorithm() == Algorithm::Ed25519)?;
+    key.verify(purpose, message, &signature)
+        .ok()
+        .map(|()| key.fingerprint(HashAlg::Sha256).to_string())
 }

@@ -256,7 +256,7 @@ impl Source {
             &tree,
             &Vec::from_iter(&parent),
         )?;
-        let id = repository.commit_signed(content.as_str()?, &key.sign(&content)?, None)?;
+        let id = repository.commit_signed(content.as_str()?, &key.sign("git", &content)?, None)?;
         let reference = format!("refs/heads/{branch}");
         // Only Stowage writes this ref, and one that was killed meanwhile would block it for ever.
         let lock = self.git_dir.join(format!("{reference}.lock"));

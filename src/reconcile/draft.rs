@@ -16,9 +16,10 @@ use super::verdicts::Verdicts;
 use super::{bases, prune, rollback};
 use crate::ampl::MetricValues;
 use crate::cluster::{Cluster, Inventory, Mirror, Observed, Suspension, Wanted};
-use crate::diagnostic::{Diagnostic, Redactor};
+use crate::diagnostic::{Diagnostic, Redactor, closest};
 use crate::fleet::{
-    Address, AppName, Fleet, GroupKind, Object, Price, PriceTable, SealKey, Snapshot,
+    Address, AppName, Fleet, GroupKind, Latencies, Object, Price, PriceTable, REGION_LABEL,
+    SealKey, Snapshot, ZONE_LABEL,
 };
 use crate::plan::{Mode, Past};
 use crate::render::Revision;
@@ -98,6 +99,7 @@ pub async fn draft<'a>(
     // that lacks its pods, and the next pass would have a plan to correct.
     let mut live = Live::new(caches.mirror.sightings());
     let mut observed = caches.mirror.observed();
+    observed.add_latencies(&inventory.latencies);
 
     let leftovers = prune::leftovers(head, inventory);
     let neighbours = match prune::concern_neighbours(head, &leftovers) {
@@ -119,6 +121,7 @@ pub async fn draft<'a>(
     }
     let (fleet, mut problems) = caches.fleet(cluster, &observed, &head.config.prices);
     problems.extend(head.general_problems(metrics));
+    problems.extend(misspelt_places(&inventory.latencies, &fleet));
 
     let revisions: BTreeMap<_, &Revision> =
         last_good.values().chain([&head]).map(|revision| (&revision.id, *revision)).collect();
@@ -184,6 +187,28 @@ pub async fn draft<'a>(
             });
         }
     }
+}
+
+/// An agent may well be on no node, so only a name that is close to a known one is taken for a slip.
+fn misspelt_places(latencies: &Latencies, fleet: &Fleet) -> Vec<Diagnostic> {
+    let nodes = fleet.values().flat_map(|it| it.nodes.values()).filter(|_| !latencies.is_empty());
+    let areas = nodes
+        .clone()
+        .flat_map(|it| [ZONE_LABEL, REGION_LABEL].map(|key| it.labels.get(key)))
+        .flatten();
+    let known: BTreeSet<&str> =
+        nodes.map(|it| it.name.as_str()).chain(areas.map(String::as_str)).collect();
+    let named: BTreeSet<&str> = latencies
+        .iter()
+        .flat_map(|(name, peers)| peers.keys().map(String::as_str).chain([name.as_str()]))
+        .collect();
+    let warning = |name: &&str| {
+        let problem = Diagnostic::warning(format!(
+            "an agent measures `{name}`, which is no node, zone or region"
+        ));
+        Some(problem.hint(format!("did you mean `{}`?", closest(name, known.iter().copied())?)))
+    };
+    named.difference(&known).filter_map(warning).collect()
 }
 
 /// With what is suspended or rolled back held from the start.

@@ -24,6 +24,7 @@ use super::steering::{self, Steering, Webhook};
 use super::step::Finding;
 use super::workflows::{self, Phase, Runner, Workflows};
 use super::{bases, moves, releases, rollback, sweep};
+use crate::agent::Register;
 use crate::cluster::{Cluster, Inventory, InventoryEntry, SourceId, Suspension};
 use crate::courier::Courier;
 use crate::fleet::{Address, AppName, Moment, RevisionId, SealKey};
@@ -45,6 +46,7 @@ pub struct Settings {
     pub age_key_file: Option<PathBuf>,
     pub may_adopt: bool,
     pub courier: Courier,
+    pub agents: Arc<Register>,
     pub steering: Option<Webhook>,
 }
 
@@ -154,6 +156,7 @@ impl Reconciler {
         let head = rendered.get(id).with_context(|| format!("commit {id} was not rendered"))?;
         inventory.size_before.get_or_insert(inventory.objects.len());
         bases::note(head, &mut inventory);
+        self.settings.agents.settle(&mut inventory.latencies).await?;
         if self.settings.shard.is_some() {
             expiry::inherit(&self.cluster, head, &mut inventory).await?;
         }

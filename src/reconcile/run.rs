@@ -136,6 +136,7 @@ impl Reconciler {
     ) -> Result<()> {
         let mut revisions = feeds.revision.subscribe();
         let mut retry = FIRST_RETRY;
+        let agents = Arc::clone(&self.settings.agents);
         let mut contests = Contests::default();
         let mut reported: Option<StatusReport> = None;
         loop {
@@ -171,6 +172,7 @@ impl Reconciler {
             tokio::select! {
                 changed = revisions.changed() => changed?,
                 () = commanded.notified() => {}
+                () = async { sleep(rest).await; agents.changed.notified().await } => {}
                 () = async { self.caches.mirror.changed().await; sleep(rest).await } => {}
                 () = async { sleep(started.elapsed()).await; self.metrics_changed(&revision).await } => {}
                 () = sleep(pause) => {}

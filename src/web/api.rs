@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use serde_json::{Value, json};
 
 use super::Dashboard;
+use crate::agent::Filter;
 use crate::fleet::{AppName, json};
 use crate::preview::OpenPreview;
 use crate::reconcile::Record;
@@ -22,6 +23,7 @@ pub fn routes() -> Router<Arc<Dashboard>> {
         .route("/api/v1/plan", whole(|_, record| json!(record.plan)))
         .route("/api/v1/map", whole(|_, record| json!({"now": record.plan.current_map, "planned": record.plan.planned_map})))
         .route("/api/v1/history", whole(|dashboard, _| json!({"history": *dashboard.history()})))
+        .route("/api/v1/resources", get(resources))
         .route("/api/v1/previews", whole(previews))
         .route("/api/v1/previews/{number}", get(preview))
         .route("/api/v1/applications/{*name}", get(application))
@@ -45,6 +47,13 @@ fn previews(dashboard: &Dashboard, _: &Record) -> Value {
     json!({"previews": dashboard.previews().into_values().rev().map(listed).collect::<Value>()})
 }
 
+async fn resources(State(dashboard): Shared, uri: Uri) -> Response {
+    match Filter::parse(uri.query().unwrap_or_default()) {
+        Ok(filter) => answer(&dashboard, |_| Some(json!(dashboard.settings.agents.list(&filter)))),
+        Err(why) => error(StatusCode::BAD_REQUEST, &why),
+    }
+}
+
 async fn preview(State(dashboard): Shared, Path(number): Path<String>) -> Response {
     answer(&dashboard, |_| {
         let OpenPreview { pull, preview } = dashboard.previews().remove(&number.parse().ok()?)?;
@@ -66,10 +75,10 @@ fn answer(dashboard: &Dashboard, view: impl FnOnce(&Arc<Record>) -> Option<Value
     }
 }
 
-fn error(status: StatusCode, message: &str) -> Response {
+pub(super) fn error(status: StatusCode, message: &str) -> Response {
     respond(status, &json!({"error": message}))
 }
 
-fn respond(status: StatusCode, body: &Value) -> Response {
+pub(super) fn respond(status: StatusCode, body: &Value) -> Response {
     (status, [(header::CONTENT_TYPE, "application/json")], format!("{body}\n")).into_response()
 }

@@ -1,7 +1,8 @@
-//! What `--listen` serves: the dashboard and its API, Stowage's own metrics, pushed ones, and the
+//! What `--listen` serves: the dashboard and its API, Stowage's own metrics, pushed ones, agents' reports and the
 //! forge's webhook. Nothing here changes a cluster or a repository.
 
 mod access;
+mod agents;
 mod api;
 mod dashboard;
 mod explanations;
@@ -18,15 +19,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use axum::middleware;
 use axum::routing::{get, post};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 
+pub use self::agents::serve_agent;
 pub use self::pages::{plan_file, preview_file};
 
 use self::dashboard::Dashboard;
+use crate::agent::Register;
 use crate::fleet::InstanceName;
 use crate::git::Token;
 use crate::preview::OpenPreviews;
@@ -35,6 +37,7 @@ use crate::sensor::Hub;
 
 pub struct Settings {
     pub address: SocketAddr,
+    pub agents: Arc<Register>,
     pub token: Option<Token>,
     pub webhook_secret: Option<Token>,
     pub name: InstanceName,
@@ -49,10 +52,7 @@ pub struct Settings {
 /// Serves in the background, until the process ends.
 pub async fn serve(settings: Settings, hub: Arc<Hub>, feeds: Arc<Feeds>) -> Result<()> {
     access::check_at_start(&settings)?;
-    let address = settings.address;
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-    tracing::info!("listening on http://{}", listener.local_addr()?);
+    let listener = server::listen(settings.address).await?;
     let dashboard = Arc::new(Dashboard::new(settings, Arc::clone(&hub), feeds));
     let guard = middleware::from_fn_with_state(Arc::clone(&dashboard), access::guard);
     let routes = (pages::routes().merge(api::routes()))
@@ -60,7 +60,8 @@ pub async fn serve(settings: Settings, hub: Arc<Hub>, feeds: Arc<Feeds>) -> Resu
         .layer(guard)
         .route("/healthz", get(probes::health))
         .route("/readyz", get(probes::readiness))
-        // These two have secrets of their own.
+        // These have secrets or keys of their own.
+        .route("/v1/agents", post(agents::receive))
         .route("/v1/metrics/{*application}", post(push::answer).put(push::answer).with_state(hub))
         .route("/v1/webhook", post(webhook::answer))
         .with_state(Arc::clone(&dashboard));

@@ -1,8 +1,10 @@
 //! Connections, so few and so short that idle or slow clients cannot starve the reconciler.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -17,6 +19,13 @@ const MOST_CONNECTIONS: usize = 512;
 const SLOWEST_HEADER: Duration = Duration::from_secs(10);
 const LONGEST_CONNECTION: Duration = Duration::from_mins(5);
 const LAST_ANSWER: Duration = Duration::from_secs(30);
+
+pub async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    tracing::info!("listening on http://{}", listener.local_addr()?);
+    Ok(listener)
+}
 
 pub async fn accept(listener: TcpListener, routes: Router) {
     let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));

@@ -9,6 +9,7 @@
 
 mod support;
 
+mod agents;
 mod applying;
 mod charts;
 mod commands;

@@ -10,6 +10,7 @@ mod overview;
 mod parts;
 mod plan;
 mod preview;
+mod resources;
 
 use std::sync::Arc;
 
@@ -56,6 +57,12 @@ pub fn routes() -> Router<Arc<Dashboard>> {
             "/previews/{number}",
             page(|dashboard, _, uri| {
                 Some(preview::page(dashboard.previews().get(&subject(uri).parse().ok()?)?))
+            }),
+        )
+        .route(
+            "/resources",
+            page(|dashboard, _, uri| {
+                Some(resources::page(dashboard, uri.query().unwrap_or_default()))
             }),
         )
         .route("/history", page(|dashboard, _, _| Some(overview::history(dashboard))))

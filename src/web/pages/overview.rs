@@ -6,7 +6,7 @@ use maud::{Markup, html};
 
 use super::frame::{Page, Tab};
 use super::parts::{self, Tone, badge, figure_card};
-use super::{map, preview};
+use super::{map, preview, resources};
 use crate::diagnostic::count;
 use crate::fleet::AppName;
 use crate::reconcile::{ApplicationStatus, NodeChoice, Record, State};
@@ -37,6 +37,7 @@ pub fn overview(dashboard: &Dashboard, record: &Record) -> Page {
             h2 { "Fleet" }
             (map::single(&record.plan.current_map))
         }
+        (resources::card(dashboard))
         div #recent .pair {
             section.card {
                 h2 { "Open previews" @if dashboard.previews().len() > FIRST_ENTRIES { a href="/previews" { "All" } } }
