@@ -1,6 +1,7 @@
 //! The values that differ between two runs of a chart, and their places in a live object.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::hole::{Hole, PEM};
@@ -109,34 +110,38 @@ impl Field {
             .find_map(|step| if let Step::Key(key) = step { Some(key.as_str()) } else { None })
     }
 
-    /// What the live text has in the hole of one part.
+    /// What the live text has in the hole of one part, between the same words.
     pub fn find<'l>(&self, place: usize, live: &'l str) -> Option<&'l str> {
         let hole = Hole::of(&self.parts[place]);
         if self.parts.len() == 1 {
-            return if hole.is_whole() {
-                Some(live)
-            } else {
-                hole.within(live).or_else(|| hole.by_shape(live))
-            };
+            return if hole.is_whole() { Some(live) } else { hole.within(live) };
         }
         let live_parts = parts_of(live);
-        let alike: Vec<usize> =
-            self.holes().filter(|(_, it)| it.is_like(&hole)).map(|(it, _)| it).collect();
-        let fitting: Vec<&str> = live_parts.iter().filter_map(|it| hole.within(it)).collect();
-        // In a list of users, a password must not go to another.
+        let only = live_parts.iter().filter_map(|it| hole.within(it)).exactly_one().ok();
+        only.filter(|_| self.alike(&hole).len() == 1)
+            .or_else(|| hole.within(self.in_place(place, &live_parts)?))
+    }
+
+    /// The same, where Git has changed those words.
+    pub fn guess<'l>(&self, place: usize, live: &'l str) -> Option<&'l str> {
+        let (hole, live_parts) = (Hole::of(&self.parts[place]), parts_of(live));
+        let anywhere = Some(live).filter(|_| self.alike(&hole).len() == 1);
+        hole.by_shape(self.in_place(place, &live_parts).or(anywhere)?)
+    }
+
+    /// The places of the parts that look like this one, and its own.
+    fn alike(&self, hole: &Hole) -> Vec<usize> {
+        self.holes().filter(|(_, it)| it.is_like(hole)).map(|(place, _)| place).collect()
+    }
+
+    /// The live part at this place, if nothing around it has moved. In a list of users, a password must not go to another.
+    fn in_place<'l>(&self, place: usize, live: &[&'l str]) -> Option<&'l str> {
+        let alike = self.alike(&Hole::of(&self.parts[place]));
         let around = alike.first()?.saturating_sub(CONTEXT)..=alike.last()? + CONTEXT;
         let mut around =
-            self.parts.iter().zip(&live_parts).enumerate().filter(|(it, _)| around.contains(it));
-        match (&alike[..], &fitting[..]) {
-            ([_], [only]) => Some(only),
-            _ if live_parts.len() == self.parts.len()
-                && around.all(|(_, ([a, b], live))| a != b || a == live) =>
-            {
-                hole.within(live_parts[place]).or_else(|| hole.by_shape(live_parts[place]))
-            }
-            ([_], []) => hole.by_shape(live),
-            _ => None,
-        }
+            self.parts.iter().zip(live).enumerate().filter(|(it, _)| around.contains(it));
+        (live.len() == self.parts.len() && around.all(|(_, ([a, b], live))| a != b || a == live))
+            .then(|| live[place])
     }
 
     /// Whether keeping the live text drops nothing that Git says.
@@ -193,7 +198,10 @@ mod tests {
             )]
         };
         let fields = fields(&run(values[0]), &run(values[1]));
-        fields[0].holes().map(|(place, _)| fields[0].find(place, live)).collect()
+        fields[0]
+            .holes()
+            .map(|(place, _)| fields[0].find(place, live).or(fields[0].guess(place, live)))
+            .collect()
     }
 
     #[test]

@@ -7,6 +7,7 @@ pub const PEM: &str = "-----BEGIN";
 pub const ENCODED_PEM: &str = "LS0tLS1CRUdJT";
 /// A shorter value is not recognised by its shape alone.
 const SHORTEST_TELLING: usize = 8;
+const MOST_BY_CHANCE: usize = 2;
 
 pub struct Hole<'a> {
     pub before: &'a str,
@@ -33,6 +34,11 @@ impl<'a> Hole<'a> {
 
     pub fn is_whole(&self) -> bool {
         self.before.is_empty() && self.after.is_empty()
+    }
+
+    /// Whether so little stands around it that both runs may have drawn that too.
+    pub fn may_be_whole(&self) -> bool {
+        self.before.len() <= MOST_BY_CHANCE && self.after.len() <= MOST_BY_CHANCE
     }
 
     /// Then the date around it is no more Git's than it is.
@@ -67,6 +73,14 @@ impl<'a> Hole<'a> {
         let is_alike = |word: &&str| {
             word.len() == value.len() && !self.before.contains(word) && !self.after.contains(word)
         };
-        words.filter(is_alike).unique().exactly_one().ok()
+        // It must not be just the start of a longer value.
+        let [last, first] = [self.before.chars().next_back(), self.after.chars().next()];
+        let is_framed = |word: &&str| {
+            text.split_once(word).is_some_and(|(before, after)| {
+                last.is_none_or(|it| before.ends_with(it))
+                    && first.is_none_or(|it| after.starts_with(it))
+            })
+        };
+        words.filter(is_alike).filter(is_framed).unique().exactly_one().ok()
     }
 }

@@ -111,6 +111,12 @@ pub fn settle(
             _ => a.clone(),
         };
         let text = match live.filter(|_| findings.lost.contains(&index)) {
+            Some(live)
+                if salted::is_of_other_password(&field.parts[0][0], &live, given)
+                    && field.parts.len() == 1 =>
+            {
+                field.parts[0][0].clone()
+            }
             Some(live) if field.says_no_more_than(&live) => live,
             Some(_) => {
                 let (object, key) = (first[field.object].key(), field.key().unwrap_or_default());
@@ -137,7 +143,7 @@ impl Findings {
         let mut holes: Vec<_> = holes.collect();
         // The short ones come first, as the long ones may be made of them.
         holes.sort_by_key(|(_, (_, hole))| hole.values[0].len());
-        let (mut findings, mut takers) = (Self::default(), BTreeMap::new());
+        let (mut findings, mut unfound) = (Self::default(), Vec::new());
         for (index, (place, hole)) in holes {
             let (field, [value, other]) = (&fields[index], hole.values);
             let [part, in_second] = &field.parts[place];
@@ -147,16 +153,43 @@ impl Findings {
                 continue;
             }
             findings.in_second.insert(value.to_owned(), other.to_owned());
-            let found = live[index].as_ref().and_then(|live| field.find(place, live));
-            let found =
-                found.filter(|it| *takers.entry((index, it.as_ptr())).or_insert(place) == place);
-            findings.lost.extend((live[index].is_some() && found.is_none()).then_some(index));
-            if let Some(found) = found.or(is_offline.then_some(PLACEHOLDER)) {
-                findings.kept.entry(value.to_owned()).or_insert_with(|| found.to_owned());
-                findings.own.insert((index, place), [hole.before, found, hole.after].concat());
+            match live[index].as_ref().map(|live| (live, field.find(place, live))) {
+                Some((_, Some(found))) => findings.keep((index, place), &hole, found),
+                Some((live, None)) => unfound.push((index, place, hole, live)),
+                None if is_offline => findings.keep((index, place), &hole, PLACEHOLDER),
+                None => {}
+            }
+        }
+        // A guess comes last, and only for a value that no other place has given.
+        unfound.sort_by_key(|(index, place, ..)| fields[*index].parts[*place][0].len());
+        let mut guessed = BTreeSet::new();
+        for (index, place, hole, live) in unfound {
+            let (field, [part, in_second]) = (&fields[index], &fields[index].parts[place]);
+            let mut known = findings.in_second.clone();
+            known.retain(|value, _| findings.kept.contains_key(value));
+            if replace(part, &known) == *in_second {
+                continue;
+            } else if field.parts.len() == 1 && hole.may_be_whole() {
+                findings.in_second.insert(part.clone(), in_second.clone());
+                findings.keep(
+                    (index, place),
+                    &Hole { before: "", values: [part, in_second], after: "" },
+                    live,
+                );
+            } else if let Some(found) =
+                field.guess(place, live).filter(|it| guessed.insert((index, *it)))
+            {
+                findings.keep((index, place), &hole, found);
+            } else {
+                findings.lost.insert(index);
             }
         }
         findings
+    }
+
+    fn keep(&mut self, part: (usize, usize), hole: &Hole, found: &str) {
+        self.kept.entry(hole.values[0].to_owned()).or_insert_with(|| found.to_owned());
+        self.own.insert(part, [hole.before, found, hole.after].concat());
     }
 }
 
@@ -168,4 +201,29 @@ fn replace(text: &str, values: &BTreeMap<String, String>) -> String {
         values.clone().into_iter().chain(encoded).filter(|(it, _)| !it.is_empty()).collect();
     all.sort_by_key(|(from, _)| std::cmp::Reverse(from.len()));
     all.iter().fold(text.to_owned(), |text, (from, to)| text.replace(from, to))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn secret(password: &str, host: &str) -> Object {
+        let data = json!({"password": password, "url": format!("db://u:{password}@{host}")});
+        Object(json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data}))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
+        #[test]
+        fn a_live_password_is_kept_everywhere_whatever_the_runs_share_by_chance(
+            [first, second, live] in proptest::array::uniform3("[a!+]{0,2}[a-z0-9]{10}[a!=]{0,2}"),
+        ) {
+            let mut objects = [secret(&first, "new")];
+            settle(&mut objects, &[secret(&second, "new")], &[], |_| Ok(Lookup::Found(secret(&live, "old")))).unwrap();
+            prop_assert_eq!(&objects[0], &secret(&live, "new"));
+        }
+    }
 }
