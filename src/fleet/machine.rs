@@ -72,7 +72,6 @@ impl Build {
             taints,
             soft_taints,
             allocatable: self.resources.clone(),
-
             price: Some(self.price),
             watts: self.watts,
             ..Node::named(name)

@@ -49,29 +49,18 @@ pub struct Taint {
 impl Node {
     /// A ready one of which nothing else is known.
     pub fn named(name: &NodeName) -> Self {
-        let (
-            labels,
-            taints,
-            soft_taints,
-            allocatable,
-            price,
-            watts,
-            carbon_intensity,
-            latencies,
-            bandwidths,
-        ) = Default::default();
         Self {
             name: name.clone(),
+            labels: Labels::new(),
+            taints: Vec::new(),
+            soft_taints: Vec::new(),
+            allocatable: Resources::default(),
             ready: true,
-            labels,
-            taints,
-            soft_taints,
-            allocatable,
-            price,
-            watts,
-            carbon_intensity,
-            latencies,
-            bandwidths,
+            price: None,
+            watts: None,
+            carbon_intensity: None,
+            latencies: ByPlace::new(),
+            bandwidths: ByPlace::new(),
         }
     }
 

@@ -160,6 +160,11 @@ impl Plan {
         })
     }
 
+    /// Without DaemonSets, which put no node to use.
+    pub fn tenants(&self) -> impl Iterator<Item = (&AppName, &Placement)> {
+        self.placements().filter(|(_, it)| !it.address.1.is_on_every_node())
+    }
+
     /// In the order in which to carry them out.
     pub fn moves(&self) -> Vec<Move<'_>> {
         let mut moves = Vec::new();

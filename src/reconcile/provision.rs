@@ -193,12 +193,8 @@ pub fn hold_followers(
     inventory: &Inventory,
 ) -> bool {
     let renting: BTreeSet<&AppName> = plan
-        .placements()
-        .filter(|(_, it)| {
-            !new.is_empty()
-                && !it.address.1.is_on_every_node()
-                && it.pods.iter().any(|it| new.contains_key(&it.node))
-        })
+        .tenants()
+        .filter(|(_, it)| !new.is_empty() && it.pods.iter().any(|it| new.contains_key(&it.node)))
         .map(|(name, _)| name)
         .collect();
     let mut has_held = false;

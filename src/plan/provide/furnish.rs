@@ -79,9 +79,9 @@ fn lodge(
 
 /// The nodes that a plan has more than DaemonSet pods on.
 pub fn hosting(plan: &Plan) -> BTreeSet<(&ClusterName, &NodeName)> {
-    let placements =
-        plan.placements().map(|(_, it)| it).filter(|it| !it.address.1.is_on_every_node());
-    placements.flat_map(|it| it.pods.iter().map(|pod| (&it.address.0, &pod.node))).collect()
+    plan.tenants()
+        .flat_map(|(_, it)| it.pods.iter().map(|pod| (&it.address.0, &pod.node)))
+        .collect()
 }
 
 /// Those that have pods, and all that they run on.

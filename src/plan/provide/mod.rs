@@ -53,12 +53,9 @@ pub fn provide(input: &PlanInput, market: &Market) -> Provided {
         return present;
     }
     (input.report)("weighing offers");
-    let furnished = present.setting.as_ref().map(|(it, _)| it.clone());
-    let trier = Trier::new(input, market, furnished.as_ref().unwrap_or(input.fleet));
+    let trier = Trier::new(input, market, fleet);
     let (best, is_proven) = nesting::search(&trier);
-    let mut provided = if best.new.is_empty() {
-        present
-    } else {
+    let better = (!best.new.is_empty()).then(|| {
         let mut past = input.past.clone();
         past.promise(&best.plan, |_| false);
         let mut provided = planned(best.new, &past);
@@ -68,14 +65,12 @@ pub fn provide(input: &PlanInput, market: &Market) -> Provided {
             provided = planned(fewer, &past);
         }
         provided
-    };
-    let cost = &mut provided.plan.cost;
-    let is_least = is_proven && cost.objective <= best.cost + outcome::NOISE;
-    let bound = if is_least {
-        cost.objective
-    } else {
-        trier.bound(&provided.plan).min(provided.plan.cost.objective)
-    };
+    });
+    let plan = &better.as_ref().unwrap_or(&present).plan;
+    let is_least = is_proven && plan.cost.objective <= best.cost + outcome::NOISE;
+    let bound =
+        if is_least { plan.cost.objective } else { trier.bound(plan).min(plan.cost.objective) };
+    let mut provided = better.unwrap_or(present);
     let cost = &mut provided.plan.cost;
     cost.objective_bound = bound;
     cost.hourly_bound = match input.settings.objective.is_price() {

@@ -30,7 +30,6 @@ pub struct Wants {
 
 impl Wants {
     pub fn of(plan: &Plan) -> Self {
-        let waiting = plan.placements().filter(|(_, it)| !it.address.1.is_on_every_node());
         let regrets = plan
             .accepted()
             .flat_map(|(_, it)| it.regrets.iter().copied().enumerate())
@@ -41,7 +40,7 @@ impl Wants {
         let intents = plan.accepted().flat_map(|(_, it)| &it.divided).flat_map(|it| &it.intents);
         Self {
             unplaced: plan.applications.values().filter(|it| it.is_unplaced()).count(),
-            pending: waiting.map(|(_, it)| it.pending).sum(),
+            pending: plan.tenants().map(|(_, it)| it.pending).sum(),
             regrets,
             given_up: intents.filter(|it| it.state == IntentState::Broken).count(),
         }

@@ -12,8 +12,7 @@ use crate::plan::{Origin, Plan, PlanInput};
 /// Those that get no pod, hold no data, and whose pods all have room on nodes that stay in use. `input` has them in its fleet.
 pub fn spare(input: &PlanInput, plan: &Plan, machines: &Machines) -> BTreeSet<NodeName> {
     let (mut occupancies, planned) = (outcome(input, plan), hosting(plan));
-    let pods = || plan.placements().map(|(_, it)| it).filter(|it| !it.address.1.is_on_every_node());
-    let arrivals = pods().flat_map(|it| {
+    let arrivals = plan.tenants().flat_map(|(_, it)| {
         it.pods
             .iter()
             .filter(|it| !matches!(it.origin, Origin::Kept(_)))

@@ -131,15 +131,14 @@ impl<'t, 'a> Trier<'t, 'a> {
 
     /// Keeps the machines of whole applications, in their order, as far as the cap goes. Of the next it keeps a part.
     fn cut(&self, Trial { plan, new, .. }: Trial) -> Option<Machines> {
-        let pods = plan.placements().filter(|(_, it)| !it.address.1.is_on_every_node());
-        let pods = pods.flat_map(|(name, it)| it.pods.iter().map(move |pod| (name, &pod.node)));
+        let nodes = plan.tenants().flat_map(|(_, it)| &it.pods).map(|it| &it.node);
         let mut kept: Machines = new
             .iter()
             .filter(|(_, it)| it.lodging.is_some())
             .map(|(name, it)| (name.clone(), it.clone()))
             .collect();
         let hosts = new.values().filter_map(|it| Some(&it.lodging.as_ref()?.host));
-        for name in hosts.chain(pods.map(|(_, node)| node)) {
+        for name in hosts.chain(nodes) {
             let Some(machine) = new.get(name).filter(|_| !kept.contains_key(name)) else {
                 continue;
             };
