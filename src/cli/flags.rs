@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use url::Url;
 
-use super::values::{assignment, existing_path, http_url, member, namespace};
+use super::values::{assignment, existing_path, http_url, member, member_secret, namespace};
 use crate::ampl::MetricValues;
 use crate::cluster::{Account, Cluster, Connection};
-use crate::fleet::{ClusterName, InstanceName, MetricName};
+use crate::fleet::{ClusterName, InstanceName, MetricName, ObjectKey};
 use crate::forge::{Address, Forge, Kind};
 use crate::git::{Credentials, Location, Source, Token};
 use crate::sensor::{Servers, Sources};
@@ -46,6 +46,9 @@ pub struct ClusterFlags {
     /// Another cluster, and its context in the kubeconfig; repeatable
     #[arg(long = "cluster", value_name = "NAME=CONTEXT", value_parser = member)]
     members: Vec<(ClusterName, String)>,
+    /// Another cluster, and the Secret that has its kubeconfig or will have it; repeatable
+    #[arg(long = "cluster-secret", value_name = "NAME=NAMESPACE/SECRET", value_parser = member_secret)]
+    member_secrets: Vec<(ClusterName, ObjectKey)>,
     /// Write only to this namespace, and keep Stowage's own state there
     #[arg(long, value_parser = namespace)]
     pub namespace: Option<String>,
@@ -108,6 +111,7 @@ impl ClusterFlags {
             kubeconfig: self.kubeconfig.clone(),
             context: home.into_iter().map(|(_, it)| it).next_back().or(self.context.clone()),
             members,
+            member_secrets: self.member_secrets.clone(),
             namespace: self.namespace.clone(),
             account: self.service_account.clone(),
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use url::Url;
 
-use crate::fleet::MetricName;
+use crate::fleet::{ClusterName, GroupKind, MetricName, ObjectKey, is_dns_label};
 
 pub fn existing_path(text: &str) -> Result<PathBuf, String> {
     std::fs::metadata(text).map(|_| text.into()).map_err(|why| why.to_string())
@@ -91,16 +91,29 @@ pub fn lease_duration(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn namespace(text: &str) -> Result<String, &'static str> {
-    crate::fleet::is_dns_label(text)
-        .then(|| text.to_owned())
-        .ok_or("that cannot be the name of a namespace")
+    is_dns_label(text).then(|| text.to_owned()).ok_or("that cannot be the name of a namespace")
 }
 
-pub fn member(text: &str) -> Result<(crate::fleet::ClusterName, String), &'static str> {
-    let parts = text
-        .split_once('=')
-        .filter(|(name, context)| crate::fleet::is_dns_label(name) && !context.is_empty());
+pub fn member(text: &str) -> Result<(ClusterName, String), &'static str> {
+    let parts =
+        text.split_once('=').filter(|(name, context)| is_dns_label(name) && !context.is_empty());
     let (name, context) =
         parts.ok_or("write NAME=CONTEXT, where a name has lower-case letters, digits and `-`")?;
-    Ok((crate::fleet::ClusterName::new(name), context.to_owned()))
+    Ok((ClusterName::new(name), context.to_owned()))
+}
+
+pub fn member_secret(text: &str) -> Result<(ClusterName, ObjectKey), &'static str> {
+    let read = |(cluster, secret): (ClusterName, String)| {
+        let (namespace, name) = secret.split_once('/')?;
+        let is_sound =
+            !cluster.is_local() && is_dns_label(namespace) && name.split('.').all(is_dns_label);
+        let kind = GroupKind::new("", "Secret");
+        is_sound.then(|| {
+            (cluster, ObjectKey { kind, namespace: Some(namespace.into()), name: name.into() })
+        })
+    };
+    member(text)
+        .ok()
+        .and_then(read)
+        .ok_or("write NAME=NAMESPACE/SECRET, such as ci=default/ci-kubeconfig")
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::{ClusterName, Machine, Moment, Object, Resources};
+use super::Inventory;
+use crate::fleet::{ClusterName, Machine, MachineState, Moment, Object, Resources};
 use crate::supply::{Capacity, Device};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,6 +63,35 @@ pub enum DeviceState {
     Ready,
     Withdrawing,
     Gone,
+}
+
+impl Inventory {
+    pub fn founders(&self) -> impl Iterator<Item = &Machine> {
+        self.machines.values().map(|it| &it.machine).filter(|it| it.build.founds)
+    }
+
+    /// Whether it is being founded, and has been given nothing yet. Its silence is no outage.
+    pub fn is_arising(&self, cluster: &ClusterName) -> bool {
+        self.founders().any(|it| it.build.cluster == *cluster && it.is_awaited())
+            && self.objects.keys().all(|(it, _)| it != cluster)
+    }
+
+    /// Whether its founder is being released. It counts as gone, even while it answers.
+    pub fn is_dissolving(&self, cluster: &ClusterName) -> bool {
+        self.founders()
+            .any(|it| it.build.cluster == *cluster && it.state == MachineState::Releasing)
+    }
+
+    pub fn forget_cluster(&mut self, cluster: &ClusterName) {
+        self.objects.retain(|(it, _), _| it != cluster);
+        self.moves.retain(|it| it.cluster != *cluster);
+        self.rests.retain(|it| it.cluster != *cluster);
+        for division in self.divisions.values_mut() {
+            division
+                .workloads
+                .retain(|_, portions| portions.remove(cluster).is_none() || !portions.is_empty());
+        }
+    }
 }
 
 impl DeviceRecord {

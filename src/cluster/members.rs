@@ -9,6 +9,7 @@ use itertools::Itertools;
 use kube::Config;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::json;
 use tokio::sync::Notify;
 
 use super::link::Link;
@@ -33,8 +34,8 @@ pub struct Clusters {
 
 #[derive(Clone)]
 struct Member {
-    /// Of its Secret, if it is from one.
-    secret: Option<Fingerprint>,
+    /// If it is from one: that Secret without its data, and their fingerprint.
+    secret: Option<(Object, Fingerprint)>,
     cluster: Result<(Cluster, Arc<Link>), String>,
     /// The name under which the same cluster is known already.
     twin_of: Option<ClusterName>,
@@ -164,6 +165,11 @@ impl Clusters {
         name.is_local() || self.members.contains_key(name)
     }
 
+    /// Without its data.
+    pub fn secret_of(&self, name: &ClusterName) -> Option<&Object> {
+        self.members.get(name)?.secret.as_ref().map(|(it, _)| it)
+    }
+
     pub fn cluster_wide(&self) -> impl Iterator<Item = GroupKind> {
         self.all().flat_map(|it| it.kinds.cluster_wide())
     }
@@ -202,42 +208,60 @@ impl Clusters {
         ))
     }
 
-    async fn follow_secrets(&mut self) -> Result<()> {
-        let home = self.home.own();
+    /// Those that flags name come first. One that may not be read stands for a cluster that may be there.
+    async fn secrets(&self) -> Result<Vec<(ClusterName, Object, Option<ClusterError>)>> {
+        let (home, mut found) = (self.home.own(), Vec::new());
+        for (name, key) in &self.connection.member_secrets {
+            match home.get(key, None).await {
+                Err(error) if error.has_code(403) => {
+                    let metadata = json!({"name": key.name, "namespace": key.namespace});
+                    let blank = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata});
+                    found.push((name.clone(), Object(blank), Some(error)));
+                }
+                secret => found.extend(secret?.map(|it| (name.clone(), it, None))),
+            }
+        }
         let params = ListParams::default().labels(&format!("{MEMBER_LABEL}={}", home.instance));
         let resource = home.kinds.resource(&GroupKind::new("", "Secret"), None)?;
-        let secrets = match home.list_in(resource, Some(home.home()), params, |it| it).await {
+        let labelled = match home.list_in(resource, Some(home.home()), params, |it| it).await {
             // One cluster needs no such right.
             Err(error) if error.has_code(403) => Vec::new(),
             secrets => secrets?,
         };
+        found.extend(labelled.into_iter().map(|it| (ClusterName::new(it.name()), it, None)));
+        Ok(found)
+    }
+
+    async fn follow_secrets(&mut self) -> Result<()> {
+        let secrets = self.secrets().await?;
         let mut known: BTreeMap<_, _> =
             self.members.extract_if(.., |_, it| it.secret.is_some()).collect();
-        for secret in secrets {
-            let (name, content) =
-                (ClusterName::new(secret.name()), Some(Fingerprint::of(&secret.0["data"])));
+        for (name, mut secret, refusal) in secrets {
             if self.is_given(&name) {
                 continue;
             }
-            let member = match known.remove(&name).filter(|it| it.secret == content) {
-                Some(member) => member,
-                None => {
-                    let cluster = config_in(&secret).await.and_then(|it| self.join(&name, it));
+            let content = Fingerprint::of(&secret.0["data"]);
+            let is_same = |it: &Member| it.secret.as_ref().is_some_and(|(_, it)| *it == content);
+            let (cluster, twin_of) = match (refusal, known.remove(&name).filter(is_same)) {
+                (Some(why), _) => (Err(format!("{} cannot be read: {why}", secret.key())), None),
+                (_, Some(member)) => (member.cluster, member.twin_of),
+                (_, None) => {
                     let cluster =
-                        cluster.map_err(|why| format!("its Secret cannot be used: {why}"));
-                    Member { secret: content, cluster, twin_of: None }
+                        config_in(&name, &secret).await.and_then(|it| self.join(&name, it));
+                    (cluster.map_err(|why| format!("its Secret cannot be used: {why}")), None)
                 }
             };
-            self.members.insert(name, member);
+            json::remove(&mut secret.0, &["data"]);
+            self.members.insert(name, Member { secret: Some((secret, content)), cluster, twin_of });
         }
         Ok(())
     }
 }
 
 /// No message quotes it.
-async fn config_in(secret: &Object) -> Result<Config> {
+async fn config_in(name: &ClusterName, secret: &Object) -> Result<Config> {
     ensure!(
-        is_dns_label(secret.name()),
+        is_dns_label(name.as_str()),
         "a cluster's name has only lower-case letters, digits and `-`"
     );
     let text =

@@ -54,7 +54,7 @@ pub use sighting::Sighting;
 pub use watch::PodEvent;
 
 use self::traffic::Traffic;
-use crate::fleet::{ClusterName, InstanceName, SYSTEM_NAMESPACE, is_dns_label};
+use crate::fleet::{ClusterName, InstanceName, ObjectKey, SYSTEM_NAMESPACE, is_dns_label};
 
 /// About what an API server gains from; more only queues there.
 pub const CONCURRENT_REQUESTS: usize = 16;
@@ -70,6 +70,8 @@ pub struct Connection {
     pub account: Option<Account>,
     /// Further clusters, each with its context.
     pub members: Vec<(ClusterName, String)>,
+    /// Those that are there while this Secret is.
+    pub member_secrets: Vec<(ClusterName, ObjectKey)>,
 }
 
 #[derive(Clone, Debug)]

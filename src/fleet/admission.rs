@@ -65,16 +65,17 @@ impl Admission {
         self.get(&key.kind.kind, key.namespace.as_deref().unwrap_or_default(), &key.name).is_some()
     }
 
+    pub fn volumes(&self) -> impl Iterator<Item = &Object> {
+        self.all("PersistentVolume")
+    }
+
     /// Whether a volume lies on this very node.
     pub fn has_local_volume(&self, node: &super::Node) -> bool {
         let names = [
             Some(node.name.as_str()),
             node.labels.get("kubernetes.io/hostname").map(String::as_str),
         ];
-        let terms = self
-            .all("PersistentVolume")
-            .flat_map(|it| volume_terms(it).unwrap_or_default())
-            .flatten();
+        let terms = self.volumes().flat_map(|it| volume_terms(it).unwrap_or_default()).flatten();
         let mut rules =
             terms.flat_map(|it| it.match_expressions.into_iter().chain(it.match_fields));
         rules.any(|it| {

@@ -21,6 +21,9 @@ pub type Machines = BTreeMap<NodeName, Machine>;
 pub struct Build {
     /// `ClusterName::hosts` for one that only hosts others.
     pub cluster: ClusterName,
+    /// Whether that cluster comes and goes with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub founds: bool,
     pub resources: Resources,
     pub labels: Labels,
     pub taints: Vec<Taint>,
@@ -86,6 +89,12 @@ impl Machine {
             let lost = self.build.as_node(name);
             snapshot.admission.has_local_volume(snapshot.nodes.get(name).unwrap_or(&lost))
         })
+    }
+
+    /// Whether it cannot be without that one: its host, or the founder of its cluster.
+    pub fn rests_on(&self, name: &NodeName, other: &Self) -> bool {
+        self.lodging.as_ref().is_some_and(|it| it.host == *name)
+            || other.build.founds && !self.build.founds && other.build.cluster == self.build.cluster
     }
 
     pub fn is_awaited(&self) -> bool {

@@ -4,6 +4,8 @@ use std::borrow::Borrow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::{
     Admission, ClusterSettings, Contact, Node, NodeName, Object, ObjectKey, Pod, PodShape, Price,
     PriceTable, Replicas, Workload, autoscaled_workload, is_unschedulable, owner,
@@ -25,6 +27,8 @@ pub struct Snapshot {
     pub settings: ClusterSettings,
     /// Unless it is reachable, nothing else is known of it.
     pub contact: Contact,
+    /// Whether it is only on offer, with no machine planned to found it.
+    pub is_unfounded: bool,
 }
 
 /// What is gathered on the way to a snapshot.
@@ -62,6 +66,17 @@ impl Snapshot {
         }
         snapshot.pods.sort_by(|a, b| (&a.owner, &a.name).cmp(&(&b.owner, &b.name)));
         (snapshot, problems)
+    }
+
+    /// It has what every new cluster has.
+    pub fn unfounded() -> Self {
+        let mut snapshot = Self { is_unfounded: true, ..Self::default() };
+        for name in ["default", "kube-system"] {
+            let namespace =
+                json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+            snapshot.admission.learn(&Object(namespace));
+        }
+        snapshot
     }
 
     #[must_use]
@@ -166,8 +181,6 @@ impl Snapshot {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::fleet::planning_fields;
 

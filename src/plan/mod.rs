@@ -27,7 +27,7 @@ pub use divide::{Divided, Division, EXPORT, IntentReport, IntentState, Portion};
 pub use explain::{Explanation, describe_nodes, explain};
 pub use input::{Mode, Past, PlanInput, Promise};
 pub use map::{Amounts, FleetMap, MappedNode, Tenant};
-pub use provide::{Market, Provided, furnish, has_room_elsewhere, provide, spare};
+pub use provide::{Market, Provided, furnish, has_room_elsewhere, may_use, provide, spare};
 pub use size::{
     Advice, Dial, NO_VALUE, TradeOff, TradeOffs, advise, dials, rival_scalers, trade_offs,
 };
@@ -143,6 +143,7 @@ pub struct Cost {
 
 pub fn plan(input: &PlanInput) -> Plan {
     let mut applications = size::size(input);
+    provide::refuse_homeless(input, &mut applications);
     divide::divide(input, &mut applications);
     let cost = place::place(input, &mut applications);
     Plan { applications, cost }

@@ -50,14 +50,14 @@ impl Decision<'_> {
 }
 
 pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>> {
-    let mut shop = Shop::open(roster.head, world);
+    let widened = super::provision::with_unfounded(roster.head, world);
+    let fleet = widened.as_ref().unwrap_or(world.fleet);
+    let mut shop = Shop::open(roster.head, fleet, world.inventory);
     loop {
         let active = roster.active();
         let astray: Vec<_> = active
             .iter()
-            .filter_map(|it| {
-                Some((&it.application.name, missing_cluster(it.application, world.fleet)?))
-            })
+            .filter_map(|it| Some((&it.application.name, missing_cluster(it.application, fleet)?)))
             .collect();
         if !astray.is_empty() {
             let hold = Hold::Refused(Refusal::Unplaced { proven: true });
@@ -75,7 +75,7 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
                 .filter(|version| version.keeps_size)
                 .map(|version| &version.application.name)
                 .collect(),
-            fleet: world.fleet,
+            fleet,
             demands: &common,
             settings: &roster.head.config.placement,
             past: world.past,
@@ -143,15 +143,8 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
                 violations.join("; ")
             )
         })?;
-        let mut machines = shop.market().machines.clone();
-        machines.extend(new.clone());
-        let mut spare = if machines.is_empty() {
-            Default::default()
-        } else {
-            plan::spare(&input, &plan, &machines)
-        };
-        spare.retain(|it| !new.contains_key(it));
-        let provision = shop.close(&roster, setting.map(|(fleet, _)| fleet), new, spare);
+        let mut provision = shop.close(&roster, &input, &plan, &new, world);
+        provision.fleet = setting.map(|(fleet, _)| fleet).or(widened);
         leaving.retain(|_, owner| !roster.is_held(owner));
         return Ok(Decision { roster, plan, provision, demands, leaving });
     }

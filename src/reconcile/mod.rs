@@ -52,6 +52,7 @@ mod steering;
 mod step;
 mod survey;
 mod sweep;
+mod tenancy;
 mod upkeep;
 mod verdicts;
 mod workflows;

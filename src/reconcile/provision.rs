@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::decide::World;
 use super::roster::{Hold, Roster};
+use super::tenancy::{self, Tenancy};
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, has_errors};
 use crate::fleet::{
-    AppName, ClusterName, Fleet, MachineState, Machines, NodeName, OfferName, Price,
+    AppName, ClusterName, Fleet, Machine, MachineState, Machines, NodeName, OfferName, Price,
+    Snapshot,
 };
-use crate::plan::{Market, Placement, Plan, Refusal};
+use crate::plan::{self, Market, Placement, Plan, PlanInput, Refusal};
 use crate::policy::Case;
 use crate::render::Revision;
 use crate::repo::Manifest;
@@ -20,11 +22,13 @@ use crate::supply::Offer;
 
 #[derive(Default)]
 pub struct Provision {
-    /// With the machines in it, if there are any.
+    /// With the machines and the clusters on offer in it, if there are any.
     pub fleet: Option<Fleet>,
     /// Those of earlier passes and of this one.
     pub machines: Machines,
     pub spare: BTreeSet<NodeName>,
+    /// Of the clusters that machines found.
+    pub tenancies: BTreeMap<ClusterName, Tenancy>,
     pub problems: Vec<Diagnostic>,
 }
 
@@ -35,8 +39,10 @@ pub struct ProvisionStep {
     pub offer: OfferName,
     /// That which it joins. `None` if it only hosts others.
     pub cluster: Option<ClusterName>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub founds: bool,
     pub host: Option<NodeName>,
-    /// The machine that must be there first. Steps without one run at once.
+    /// The last machine that must be there first. Steps without one run at once.
     pub after: Option<NodeName>,
     pub hourly_cost: Price,
 }
@@ -56,13 +62,25 @@ pub struct Shop {
     problems: Vec<Diagnostic>,
 }
 
+/// The fleet with the clusters that offers or machines would found, if it lacks any.
+pub fn with_unfounded(head: &Revision, World { fleet, inventory, .. }: &World) -> Option<Fleet> {
+    let offered = head.supply.offers.values().map(|it| &it.build);
+    let builds = offered.chain(inventory.machines.values().map(|it| &it.machine.build));
+    let lacking = builds.filter(|it| it.founds && !fleet.contains_key(&it.cluster));
+    let mut lacking = lacking.map(|it| &it.cluster).peekable();
+    lacking.peek()?;
+    let unfounded = |name: &ClusterName| {
+        (name.clone(), Snapshot::unfounded().with(head.config.clusters.get(name)))
+    };
+    Some(Fleet::clone(fleet).into_iter().chain(lacking.map(unfounded)).collect())
+}
+
 impl Shop {
-    pub fn open(head: &Revision, world: &World) -> Self {
+    pub fn open(head: &Revision, fleet: &Fleet, inventory: &Inventory) -> Self {
         let (mut offers, mut problems, cap) =
             (Vec::new(), Vec::new(), head.config.provision.max_hourly_cost);
         for mut offer in head.supply.offers.values().filter(|_| cap.is_some()).cloned() {
-            let lesson = world
-                .inventory
+            let lesson = inventory
                 .lessons
                 .get(&offer.name)
                 .filter(|it| it.digest == offer.digest())
@@ -77,19 +95,19 @@ impl Shop {
                     .at(&offer.position)
                     .hint(hint)
             };
-            if let Some(unknown) =
-                clusters.iter().flatten().find(|it| !world.fleet.contains_key(it))
-            {
+            if let Some(unknown) = clusters.iter().flatten().find(|it| !fleet.contains_key(it)) {
                 problems.push(warn(
                     format!("is not used, as there is no cluster `{unknown}`"),
-                    "a machine joins a cluster that is there".into(),
+                    "give the reconciler that cluster, or add an offer that `founds` it".into(),
                 ));
             } else if let Some((until, why)) = lesson.set_aside {
                 problems.push(warn(
                     format!("is set aside: {why}"),
                     format!("it is tried again at {until}, or when it changes"),
                 ));
-            } else if clusters.iter().flatten().all(|it| world.fleet[*it].is_reachable()) {
+            } else if clusters.iter().flatten().all(|it| fleet[*it].is_reachable())
+                && !fleet[&offer.made_in].is_unfounded
+            {
                 problems.extend(lesson.delivers.iter().map(|it| {
                     warn(
                         format!("delivers only {it}"),
@@ -100,8 +118,7 @@ impl Shop {
                 offers.push(offer);
             }
         }
-        let machines = world
-            .inventory
+        let machines = inventory
             .machines
             .iter()
             .map(|(name, it)| (name.clone(), it.machine.clone()))
@@ -161,9 +178,10 @@ impl Shop {
     pub fn close(
         mut self,
         roster: &Roster,
-        fleet: Option<Fleet>,
-        new: Machines,
-        spare: BTreeSet<NodeName>,
+        input: &PlanInput,
+        plan: &Plan,
+        new: &Machines,
+        world: &World,
     ) -> Provision {
         let is_short = roster
             .entries
@@ -180,8 +198,16 @@ impl Shop {
         };
         self.problems
             .extend((is_short && !roster.head.supply.offers.is_empty()).then_some(problem));
-        self.machines.extend(new);
-        Provision { fleet, machines: self.machines, spare, problems: self.problems }
+        let Self { mut machines, problems, .. } = self;
+        machines.extend(new.clone());
+        let tenancies = tenancy::judge(roster, plan, &machines, world);
+        let mut spare = plan::spare(input, plan, &machines);
+        let in_vacant = machines
+            .iter()
+            .filter(|(_, it)| tenancies.get(&it.build.cluster) == Some(&Tenancy::Vacant));
+        spare.extend(in_vacant.map(|(name, _)| name.clone()));
+        spare.retain(|it| !new.contains_key(it));
+        Provision { fleet: None, machines, spare, tenancies, problems }
     }
 }
 
@@ -231,48 +257,52 @@ impl Provision {
         !self.machines.is_empty() && new.any(|it| self.awaits(&placement.address.0, &it.node))
     }
 
-    /// Hosts come before their guests.
+    /// The awaited machine that this one waits for longest, and how many come one after another before it.
+    fn forerunner(&self, machine: &Machine) -> Option<(usize, &NodeName)> {
+        let beneath =
+            self.machines.iter().filter(|(name, it)| it.is_awaited() && machine.rests_on(name, it));
+        beneath.map(|(name, it)| (1 + self.forerunner(it).map_or(0, |(turn, _)| turn), name)).max()
+    }
+
+    /// Hosts and founders are made before what rests on them.
     pub fn steps(&self) -> Vec<ProvisionStep> {
-        let host_of =
-            |name: &NodeName| Some(self.machines.get(name)?.lodging.as_ref()?.host.clone());
         let open = self
             .machines
             .iter()
             .filter(|(name, it)| it.state != MachineState::Ready || self.spare.contains(*name));
         let steps = open.map(|(name, it)| {
             let is_made = it.is_awaited() && !self.spare.contains(name);
-            ProvisionStep {
+            let forerunner = self.forerunner(it).filter(|_| is_made);
+            let step = ProvisionStep {
                 action: if is_made { ProvisionAction::Make } else { ProvisionAction::Release },
                 machine: name.clone(),
                 offer: it.offer.clone(),
                 cluster: it.build.is_node().then(|| it.build.cluster.clone()),
-                after: host_of(name).filter(|host| {
-                    is_made && self.machines.get(host).is_some_and(|it| it.is_awaited())
-                }),
-                host: host_of(name),
+                founds: it.build.founds,
+                after: forerunner.map(|(_, it)| it.clone()),
+                host: it.lodging.as_ref().map(|it| it.host.clone()),
                 hourly_cost: it.build.price,
-            }
+            };
+            ((!is_made, forerunner.map(|(turn, _)| turn), !is_made && it.build.founds), step)
         });
-        let depth = |step: &ProvisionStep| {
-            std::iter::successors(step.after.clone(), host_of).take(self.machines.len()).count()
-        };
-        steps.sorted_by_key(|it| (it.action == ProvisionAction::Release, depth(it))).collect()
+        steps.sorted_by_key(|(order, _)| *order).map(|(_, step)| step).collect()
     }
 }
 
 impl ProvisionStep {
-    /// Such as "make, on big-1, after it".
+    /// Such as "make on big-1, as a host".
     pub fn describe(&self) -> String {
         let host = self.host.iter().map(|it| format!(" on {it}")).join("");
         let role = match &self.cluster {
             None => ", as a host".to_owned(),
+            Some(cluster) if self.founds => format!(", to found {cluster}"),
             Some(cluster) if cluster.is_local() => String::new(),
             Some(cluster) => format!(", for {cluster}"),
         };
-        if self.action == ProvisionAction::Make {
-            format!("make{host}{role}")
-        } else {
-            "release".to_owned()
+        match (self.action, &self.cluster) {
+            (ProvisionAction::Make, _) => format!("make{host}{role}"),
+            (_, Some(cluster)) if self.founds => format!("release, with the cluster {cluster}"),
+            _ => "release".to_owned(),
         }
     }
 }

@@ -43,7 +43,7 @@ pub struct Survey {
 impl Surveyor {
     /// Begins to list what the inventory has, so that other work can go on meanwhile.
     pub fn anticipate(&mut self, clusters: &Clusters, inventory: &Inventory) {
-        for (cluster, mirror) in self.mirrors(clusters) {
+        for (cluster, mirror) in self.mirrors(clusters, inventory) {
             mirror.anticipate(cluster, &wanted(cluster, &[], inventory));
         }
     }
@@ -55,20 +55,21 @@ impl Surveyor {
         inventory: &Inventory,
         grace: Duration,
     ) -> Result<Survey> {
-        let refreshes = self.mirrors(clusters).into_iter().map(async |(cluster, mirror)| {
-            let (wanted, is_home) =
-                (wanted(cluster, components, inventory), cluster.name.is_local());
-            let slow = |_| Err(ClusterError::Away("it is slow to list its objects".to_owned()));
-            let refresh = mirror.refresh(cluster, &wanted);
-            (
-                cluster,
-                if is_home {
-                    refresh.await
-                } else {
-                    timeout(PATIENCE, refresh).await.unwrap_or_else(slow)
-                },
-            )
-        });
+        let refreshes =
+            self.mirrors(clusters, inventory).into_iter().map(async |(cluster, mirror)| {
+                let (wanted, is_home) =
+                    (wanted(cluster, components, inventory), cluster.name.is_local());
+                let slow = |_| Err(ClusterError::Away("it is slow to list its objects".to_owned()));
+                let refresh = mirror.refresh(cluster, &wanted);
+                (
+                    cluster,
+                    if is_home {
+                        refresh.await
+                    } else {
+                        timeout(PATIENCE, refresh).await.unwrap_or_else(slow)
+                    },
+                )
+            });
         let outcomes = join_all(refreshes).await;
         let (mut live, mut observed, mut reasons) =
             (Live::default(), BTreeMap::new(), clusters.unreached());
@@ -94,12 +95,15 @@ impl Surveyor {
                 .entry(cluster.name.clone())
                 .or_insert_with(|| "it has only just answered".to_owned());
         }
-        let used: BTreeSet<_> = inventory.objects.keys().map(|(cluster, _)| cluster).collect();
+        let used: BTreeSet<_> = (inventory.objects.keys().map(|(cluster, _)| cluster))
+            .chain(inventory.founders().map(|it| &it.build.cluster))
+            .collect();
         reasons.extend(
             used.into_iter()
                 .filter(|it| !clusters.is_given(it))
                 .map(|it| (it.clone(), NOT_GIVEN.to_owned())),
         );
+        reasons.retain(|it, _| !inventory.is_arising(it) && !inventory.is_dissolving(it));
         let outages =
             Outages::after(&inventory.outages, reasons, observed.len(), grace, Moment::now());
         Ok(Survey { live, observed, outages })
@@ -155,8 +159,13 @@ impl Surveyor {
     }
 
     /// Those of the clusters that answer. One that has not is listed afresh when it does.
-    fn mirrors<'c>(&mut self, clusters: &'c Clusters) -> Vec<(&'c Cluster, &mut Mirror)> {
-        let reachable: BTreeMap<_, _> = clusters.reachable().map(|it| (&it.name, it)).collect();
+    fn mirrors<'c>(
+        &mut self,
+        clusters: &'c Clusters,
+        inventory: &Inventory,
+    ) -> Vec<(&'c Cluster, &mut Mirror)> {
+        let reachable = clusters.reachable().filter(|it| !inventory.is_dissolving(&it.name));
+        let reachable: BTreeMap<_, _> = reachable.map(|it| (&it.name, it)).collect();
         self.mirrors.retain(|name, mirror| reachable.get(name).is_some_and(|it| mirror.is_of(it)));
         for (name, cluster) in &reachable {
             self.mirrors

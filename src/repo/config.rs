@@ -157,7 +157,7 @@ impl Default for PlacementSettings {
 
 impl PlacementSettings {
     pub fn is_elastic(&self, snapshot: &Snapshot) -> bool {
-        self.elastic.unwrap_or_else(|| snapshot.has_node_autoscaler())
+        !snapshot.is_unfounded && self.elastic.unwrap_or_else(|| snapshot.has_node_autoscaler())
     }
 }
 

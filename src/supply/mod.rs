@@ -2,6 +2,7 @@
 
 mod device;
 mod hours;
+mod links;
 mod offer;
 mod template;
 
@@ -74,7 +75,7 @@ impl Supply {
         let offers = all("Offer");
         let read = offers.values().filter_map(|it| offer::read(it, &templates, problems));
         let mut read = read.map(|it| (it.name.clone(), it)).collect();
-        offer::link(&mut read, &offers.into_keys().collect(), problems);
+        links::link(&mut read, &offers.into_keys().collect(), problems);
         let devices = all("Device").into_values().filter_map(|it| device::read(it, problems));
         Self { offers: read, devices: devices.map(|it| (it.name.clone(), it)).collect() }
     }

@@ -1,6 +1,6 @@
 //! `kind: Offer`: a machine that can be made.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,17 +9,16 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::template::{HOST_PLACEHOLDER, Parameter, Template, Values};
-use crate::diagnostic::{Diagnostic, Position, did_you_mean, quoted_list};
+use crate::diagnostic::{Diagnostic, Position, did_you_mean};
 use crate::fleet::{
     ARCHITECTURE_LABEL, Build, CPU, ClusterName, GPU, Labels, MACHINE_LABEL, MEMORY, NodeName,
     OFFER_LABEL, Object, OfferName, PODS, Price, Quantity, Resources, Taint, Watts, digest,
-    is_label_key, is_label_value, json,
+    is_dns_label, is_label_key, is_label_value, json,
 };
 use crate::repo::{Located, Node};
 
 const TIMEOUT: Duration = Duration::from_mins(15);
 const MOST_OF_ONE: u32 = 10_000;
-const DEEPEST_NESTING: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct Offer {
@@ -63,6 +62,7 @@ struct Spec {
     limit: Option<u32>,
     runs_on: Option<Located<RunsOn>>,
     cluster: Option<String>,
+    founds: Option<Located<String>>,
     made_in: Option<String>,
     timeout: Option<Located<String>>,
     template: Located<Value>,
@@ -141,11 +141,18 @@ impl Spec {
         let named =
             |it: Option<String>| it.map_or_else(ClusterName::local, |it| ClusterName::new(&it));
         let (made_in, place) = (named(self.made_in), self.provides.position);
-        let build = self
+        let founded = self.founds.as_ref().map(|it| it.value.clone());
+        let cluster = named(self.cluster.or(founded));
+        let mut build = self
             .provides
             .value
-            .build(name, named(self.cluster), self.price, self.watts)
+            .build(name, cluster, self.price, self.watts)
             .map_err(|it| it.at(&place))?;
+        match &self.founds {
+            Some(it) => check_founding(&it.value, &build).map_err(|why| why.at(&it.position))?,
+            None => template.check_for_many().map_err(|it| it.at(&self.template.position))?,
+        }
+        build.founds = self.founds.is_some();
         let hosting = self
             .runs_on
             .map(|it| it.value.hosting(&build, &made_in).map_err(|why| why.at(&it.position)));
@@ -175,6 +182,23 @@ impl Spec {
             .map_err(|it| it.at(&self.template.position))?;
         Ok(Some(offer))
     }
+}
+
+fn check_founding(name: &str, build: &Build) -> Result<(), Diagnostic> {
+    let (message, hint) = match () {
+        () if !is_dns_label(name) => {
+            ("this cannot be the name of a cluster", "use lower-case letters, digits and `-`")
+        }
+        () if !build.is_node() => ("only a node can found a cluster", "remove `node: false`"),
+        () if build.cluster.as_str() != name => {
+            ("this offer would found one cluster and join another", "remove `cluster`")
+        }
+        () if build.cluster.is_local() => {
+            ("`local` is the cluster that the reconciler runs in", "write the name of a new one")
+        }
+        () => return Ok(()),
+    };
+    Err(Diagnostic::error(message).hint(hint))
 }
 
 impl Provides {
@@ -227,6 +251,7 @@ impl Provides {
         let cluster = if self.node == Some(false) { ClusterName::hosts() } else { cluster };
         Ok(Build {
             cluster,
+            founds: false,
             resources: resources.in_scheduler_units(),
             labels,
             taints: self.taints,
@@ -261,54 +286,14 @@ impl RunsOn {
     }
 }
 
-/// Follows each offer to the ground, and drops those that do not get there. `written` are all names.
-pub fn link(
-    offers: &mut BTreeMap<OfferName, Offer>,
-    written: &BTreeSet<&str>,
-    problems: &mut Vec<Diagnostic>,
-) {
-    let all = offers.clone();
-    offers.retain(|_, offer| {
-        let beneath = std::iter::successors(offer.host_offer(), |it| all.get(it)?.host_offer());
-        let beneath = beneath.take(DEEPEST_NESTING + 1).cloned().collect_vec();
-        let problem = match beneath.last() {
-            _ if beneath.contains(&offer.name) => Diagnostic::error(format!(
-                "these offers run on each other in a circle: {}",
-                quoted_list(beneath.iter().unique().sorted())
-            ))
-            .hint("let one run on a node"),
-            Some(last) if !written.contains(last.as_str()) => {
-                Diagnostic::error(format!("there is no offer `{last}` to run on"))
-                    .hint(did_you_mean(last.as_str(), written.iter().copied()))
-            }
-            Some(last) if !all.contains_key(last) || !beneath.iter().all_unique() => return false,
-            _ if beneath.len() > DEEPEST_NESTING => {
-                Diagnostic::error(format!("offers nest at most {DEEPEST_NESTING} deep"))
-                    .hint("join some into one")
-            }
-            _ => {
-                let host = beneath.first().map(|it| &all[it].build);
-                offer.depth = beneath.len();
-                let Some((hosting, host)) = offer.hosting.as_mut().zip(host) else { return true };
-                hosting.cluster.clone_from(&host.cluster);
-                if hosting.needs.is_within(&host.resources) {
-                    return true;
-                }
-                Diagnostic::error(format!(
-                    "with its overhead `{}` needs {}, and its host has less",
-                    offer.name, hosting.needs
-                ))
-                .hint("let it provide less")
-            }
-        };
-        problems.push(problem.at(&offer.position));
-        false
-    });
-}
-
 impl Offer {
     pub fn host_offer(&self) -> Option<&OfferName> {
         if let Host::Offer(name) = &self.hosting.as_ref()?.host { Some(name) } else { None }
+    }
+
+    /// Whether its machines take room or money even without a pod, so that the search is given their number.
+    pub fn is_counted(&self) -> bool {
+        self.hosting.is_some() || self.build.founds
     }
 
     /// Those that make this machine, but for the name of its host.
@@ -322,7 +307,7 @@ impl Offer {
 
     /// What its `spec` has beyond its size, labels, costs and template.
     pub fn particulars(&self) -> Value {
-        let Build { cluster, resources, taints, .. } = &self.build;
+        let Build { cluster, founds, resources, taints, .. } = &self.build;
         let runs_on = self.hosting.as_ref().map(|Hosting { host, tolerates, needs, .. }| {
             let mut overhead = needs.clone();
             overhead.subtract(resources);
@@ -333,7 +318,7 @@ impl Offer {
             resources.iter().filter(|(name, _)| ![CPU, MEMORY, GPU, PODS].contains(name)).collect();
         let is_node = self.build.is_node();
         let provides = serde_json::json!({"node": is_node, "pods": resources.get(PODS).units() as u64, "taints": taints, "resources": others});
-        let mut spec = serde_json::json!({"provides": provides, "runsOn": runs_on, "cluster": is_node.then_some(cluster), "madeIn": self.made_in, "timeout": humantime::format_duration(self.timeout).to_string()});
+        let mut spec = serde_json::json!({"provides": provides, "runsOn": runs_on, "cluster": (is_node && !founds).then_some(cluster), "founds": founds.then_some(cluster), "madeIn": self.made_in, "timeout": humantime::format_duration(self.timeout).to_string()});
         json::drop_nulls(&mut spec);
         spec
     }
@@ -374,7 +359,12 @@ impl Offer {
             ),
         ];
         let host = self.hosting.iter().map(|_| ("host", HOST_PLACEHOLDER.to_owned()));
-        let known = known.into_iter().chain(host).map(|(name, it)| (format!("stowage.{name}"), it));
+        let cluster = self.build.is_node().then(|| ("cluster", self.build.cluster.to_string()));
+        let known = known
+            .into_iter()
+            .chain(host)
+            .chain(cluster)
+            .map(|(name, it)| (format!("stowage.{name}"), it));
         known
             .chain(
                 self.parameters

@@ -44,7 +44,9 @@ impl Template {
     }
 
     fn checked(self) -> Result<Self, Diagnostic> {
-        let is_own = |it: &Value| json::text(&it["metadata"]["name"]).contains("${stowage.name}");
+        let is_own = |it: &Value| {
+            is_named_after(it, "${stowage.name}") || is_named_after(it, "${stowage.cluster}")
+        };
         let is_typed = |it: &Value| it["apiVersion"].is_string() && it["kind"].is_string();
         let (message, hint) = match &self.objects {
             all if all.is_empty() => {
@@ -57,13 +59,19 @@ impl Template {
                 "a template cannot have a Secret",
                 "add it to the repository, and refer to it by name",
             ),
-            all if !all.iter().all(is_own) => (
-                "an object of this template would be the same for each machine",
-                "put `${stowage.name}` into its name",
-            ),
+            all if !all.iter().all(is_own) => return Err(sameness()),
             _ => return Ok(self),
         };
         Err(Diagnostic::error(message).hint(hint))
+    }
+
+    /// Only a founder, of which a cluster has one, may name objects after the cluster.
+    pub fn check_for_many(&self) -> Result<(), Diagnostic> {
+        self.objects
+            .iter()
+            .all(|it| is_named_after(it, "${stowage.name}"))
+            .then_some(())
+            .ok_or_else(sameness)
     }
 
     /// The error is about the first placeholder that has no value.
@@ -88,6 +96,15 @@ impl Template {
         Err(Diagnostic::error(format!("its template has `${{{name}}}`, which has no value"))
             .hint(hint))
     }
+}
+
+fn is_named_after(object: &Value, placeholder: &str) -> bool {
+    json::text(&object["metadata"]["name"]).contains(placeholder)
+}
+
+fn sameness() -> Diagnostic {
+    Diagnostic::error("an object of this template would be the same for each machine")
+        .hint("put `${stowage.name}` into its name")
 }
 
 impl TryFrom<Value> for Parameter {

@@ -23,6 +23,7 @@ mod dividing;
 mod faults;
 mod files;
 mod forges;
+mod founding;
 mod holding;
 mod importing;
 mod installing;

@@ -196,6 +196,20 @@ fn mistakes_in_offers_are_named_and_hold_no_application() {
         ),
         (offer("a", 1, 0.1, "").replace("${stowage.name}", "one"), "the same for each machine"),
         (offer("a", 1, 0.1, "").replace("8Gi", "8"), "memory needs its unit"),
+        (
+            offer("a", 1, 0.1, "cluster: ci").replace("stowage.name", "stowage.cluster"),
+            "the same for each machine",
+        ),
+        (offer("a", 1, 0.1, "founds: local"), "the cluster that the reconciler runs in"),
+        (offer("a", 1, 0.1, "founds: true"), "founds"),
+        (offer("a", 1, 0.1, "founds: ci, cluster: cd"), "found one cluster and join another"),
+        (offer("a", 1, 0.1, "founds: ci, madeIn: ci"), "`a` needs that cluster"),
+        (
+            offer("a", 1, 0.1, "founds: ci, runsOn: {offer: b}")
+                + &offer("b", 2, 0.1, "cluster: cd")
+                + &offer("c", 2, 0.1, "founds: cd, madeIn: ci"),
+            "to found the cluster `ci`, `a` needs that cluster",
+        ),
         (offer("a", 1, 0.1, "").repeat(2), "two of the kind Offer are called `a`"),
     ];
     for (offers, message) in cases {

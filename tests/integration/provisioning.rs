@@ -3,7 +3,8 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::fleet::{self, node, offer, worker};
+use crate::support::fleet::{self, node, offer, placed, worker};
+use crate::support::provider::{define_servers, delivered_node, found, names};
 use crate::support::{Scenario, announce, app, application, eventually, project};
 
 const SETTINGS: &str = "[provision]\nmax_hourly_cost = 1\nrelease_after = '1s'\n";
@@ -13,38 +14,13 @@ fn with_provider(offers: &str) -> Scenario {
         &[("stowage.toml", SETTINGS), ("offers.yaml", offers)],
         &[vec![node("own", 4, "0.1")]],
     ));
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let definition = json!({
-        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "servers.example.com"},
-        "spec": {
-            "group": "example.com", "scope": "Namespaced", "names": {"plural": "servers", "kind": "Server"},
-            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
-        },
-    });
-    scenario.create(&definition.to_string());
-    scenario.kubectl(&["wait", "--for=condition=Established", "crd/servers.example.com"]).ok();
+    define_servers(&scenario);
     scenario
 }
 
-fn names(scenario: &Scenario, kind: &str) -> Value {
-    scenario.get(kind)["items"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .map(|it| it["metadata"]["name"].clone())
-        .collect()
-}
-
-/// Under another name than the machine's, as clouds do.
 fn deliver(scenario: &Scenario, machine: &str, cpu: &str) {
     eventually(&format!("{machine} is ordered"), || scenario.exists(&format!("server/{machine}")));
-    let metadata =
-        json!({"name": format!("ip-{machine}"), "labels": {"stowage.dev/machine": machine}});
-    let status = json!({"allocatable": {"cpu": cpu, "memory": "8Gi", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]});
-    scenario.create(
-        &json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": status})
-            .to_string(),
-    );
+    scenario.create(&delivered_node(machine, cpu).to_string());
 }
 
 fn scale(scenario: &Scenario, replicas: u32) {
@@ -192,9 +168,8 @@ fn the_shipped_templates_pass_the_real_schemas() {
     scenario.kubectl(&["create", "-f", &schemas]).ok();
     scenario.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).ok();
     scenario.copy(&project("contrib/offers"));
-    for (name, more) in
-        [("cluster-api", ""), ("karpenter", ""), ("kubevirt", "runsOn: {labels: {name: own}}")]
-    {
+    let nested = "runsOn: {labels: {name: own}}";
+    for (name, more) in [("cluster-api", ""), ("karpenter", ""), ("kubevirt", nested)] {
         let spec = format!(
             "provides: {{cpu: 2, memory: 4Gi, labels: {{pool: {name}}}}}, price: 0.1, template: {name}, parameters: {{type: m6i.large, cluster: main, version: v1.34.1, image: a}}, {more}"
         );
@@ -204,15 +179,27 @@ fn the_shipped_templates_pass_the_real_schemas() {
         );
         scenario.write(&format!("{name}/pod.yaml"), pod);
     }
+    for (name, role) in [("k3s-server", "founds"), ("k3s-agent", "cluster")] {
+        let spec = format!(
+            "provides: {{cpu: 2, memory: 4Gi}}, price: 0, {role}: ci, template: {name}, parameters: {{version: v1.34.1+k3s1, image: a}}, {nested}"
+        );
+        scenario.write(&format!("{name}/offer.yaml"), format!("{{apiVersion: stowage.dev/v1, kind: Offer, metadata: {{name: {name}}}, spec: {{{spec}}}}}"));
+    }
+    scenario.write("ci.yaml", placed("ci", &[worker("runner", 2, "2", "")], "clusters: [ci]"));
     scenario.commit();
-    let _reconciler = scenario.start(&[]);
-    eventually("each is applied", || {
-        scenario.status()["machines"]
-            .as_array()
-            .into_iter()
-            .flatten()
+    let _reconciler = scenario.start(&["--cluster-secret=ci=default/ci-kubeconfig"]);
+    let making = || {
+        let all = scenario.status()["machines"].as_array().cloned().unwrap_or_default();
+        all.iter()
             .filter(|it| it["state"] == "making")
-            .count()
-            == 3
+            .map(|it| it["offer"].clone())
+            .collect::<Value>()
+    };
+    eventually("each is applied", || {
+        making() == json!(["cluster-api", "k3s-server", "karpenter", "kubevirt"])
+    });
+    let _cluster = found(&scenario, "ci", "k3s-server-1", "2");
+    eventually("the agent is too", || {
+        making() == json!(["cluster-api", "k3s-agent", "karpenter", "kubevirt"])
     });
 }

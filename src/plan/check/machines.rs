@@ -1,4 +1,4 @@
-//! Holds the machines that a plan would make against their offers, their hosts and the cap.
+//! Holds the machines that a plan would make against their offers, hosts and clusters, and the cap.
 
 use itertools::Itertools;
 
@@ -33,6 +33,11 @@ pub fn check_machines(
             found.push(format!("`{name}` is not on offer"));
             continue;
         };
+        let cluster = &machine.build.cluster;
+        let founders = all().filter(|(_, it)| it.build.founds && it.build.cluster == *cluster);
+        if input.fleet.get(cluster).is_none_or(|it| it.is_unfounded) || founders.count() > 1 {
+            found.push(format!("the cluster of `{name}` has no founder, or two"));
+        }
         let is_lodged = match (&offer.hosting, &machine.lodging) {
             (Some(hosting), Some(Lodging { cluster, host, needs })) => {
                 let node =

@@ -78,6 +78,11 @@ impl<'a> Audit<'a> {
             }
         }
         plan.accepted().for_each(|(name, application)| audit.check_workloads(name, application));
+        for component in plan.accepted().flat_map(|(_, it)| &it.components) {
+            let is_unfounded =
+                input.fleet.get(&component.cluster).is_some_and(|it| it.is_unfounded);
+            audit.require(!is_unfounded, || format!("nothing founds `{}`", component.cluster));
+        }
         for application in &input.applications {
             let accepted =
                 plan.applications.get(&application.name).filter(|it| it.refusal.is_none());

@@ -88,7 +88,9 @@ pub fn weight(node: &Node, settings: &PlacementSettings) -> f64 {
 pub fn wanted(input: &PlanInput, offers: &mut [Kind]) -> Classes {
     let mut fleet = input.fleet.clone();
     for Kind { cluster, node, .. } in offers.iter() {
-        fleet.entry(cluster.clone()).or_default().nodes.insert(node.name.clone(), node.clone());
+        let snapshot = fleet.entry(cluster.clone()).or_default();
+        snapshot.nodes.insert(node.name.clone(), node.clone());
+        snapshot.is_unfounded = false;
     }
     let settings = PlacementSettings { elastic: Some(true), ..input.settings.clone() };
     let input = PlanInput { fleet: &fleet, settings: &settings, ..input.clone() };

@@ -5,12 +5,15 @@ use std::sync::Arc;
 
 use crate::fleet::{
     ClusterName, Fleet, GroupKind, Lodging, MACHINE_LABEL, MachineState, Machines, NodeName,
-    ObjectKey, Pod, PodShape, SYSTEM_NAMESPACE,
+    ObjectKey, Pod, PodShape, Resources, SYSTEM_NAMESPACE, Snapshot,
 };
 use crate::plan::Plan;
 
 pub fn furnish(real: &Fleet, machines: &Machines) -> Fleet {
     let mut fleet = real.clone();
+    for founder in machines.values().filter(|it| it.build.founds && it.is_awaited()) {
+        fleet.entry(founder.build.cluster.clone()).and_modify(|it| it.is_unfounded = false);
+    }
     for (own, machine) in machines {
         let (name, build) = (machine.node_name(own), &machine.build);
         let is_imagined =
@@ -18,7 +21,9 @@ pub fn furnish(real: &Fleet, machines: &Machines) -> Fleet {
         if is_imagined && !build.is_node() {
             fleet.entry(build.cluster.clone()).or_default();
         }
-        let Some(snapshot) = fleet.get_mut(&build.cluster).filter(|it| it.is_reachable()) else {
+        let Some(snapshot) =
+            fleet.get_mut(&build.cluster).filter(|it| it.is_reachable() && !it.is_unfounded)
+        else {
             continue;
         };
         if is_imagined {
@@ -29,6 +34,10 @@ pub fn furnish(real: &Fleet, machines: &Machines) -> Fleet {
         } else if let Some(node) = snapshot.nodes.get_mut(name) {
             (node.price, node.watts) =
                 (node.price.or(Some(build.price)), node.watts.or(build.watts));
+        }
+        // It is paid for as long as its cluster is, with pods or without.
+        if build.founds && snapshot.nodes.contains_key(name) {
+            settle(snapshot, own, name, Resources::default());
         }
     }
     for (name, machine) in machines {
@@ -48,25 +57,28 @@ fn lodge(
     let Some(snapshot) = fleet.get_mut(cluster).filter(|it| it.nodes.contains_key(node)) else {
         return;
     };
-    if snapshot.pods.iter().any(|it| {
-        it.node == *node
-            && it.shape.labels.get(MACHINE_LABEL).is_some_and(|it| it == guest.as_str())
-    }) {
-        return;
+    let is_guest =
+        |it: &Pod| it.shape.labels.get(MACHINE_LABEL).is_some_and(|it| it == guest.as_str());
+    if !snapshot.pods.iter().any(|it| it.node == *node && is_guest(it)) {
+        settle(snapshot, guest, node, needs.clone());
     }
+}
+
+/// Adds a pod that stands for a machine, and never moves.
+fn settle(snapshot: &mut Snapshot, machine: &NodeName, node: &NodeName, requests: Resources) {
     let owner = ObjectKey {
         kind: GroupKind::new("stowage.dev", "Machine"),
         namespace: None,
-        name: guest.as_str().into(),
+        name: machine.as_str().into(),
     };
     let shape = Arc::new(PodShape {
-        requests: needs.clone(),
+        requests,
         namespace: SYSTEM_NAMESPACE.to_owned(),
         ..PodShape::default()
     });
     let place = snapshot.pods.partition_point(|it| it.owner < owner);
     let pod = Pod {
-        name: guest.to_string(),
+        name: machine.to_string(),
         owner,
         node: node.clone(),
         shape,
@@ -84,16 +96,21 @@ pub fn hosting(plan: &Plan) -> BTreeSet<(&ClusterName, &NodeName)> {
         .collect()
 }
 
-/// Those that have pods, and all that they run on.
+/// Those that have pods or found a cluster that gets objects, and all that they rest on.
 pub fn used(machines: &Machines, plan: &Plan) -> Machines {
     let hosting = hosting(plan);
-    let with_pods = machines
-        .iter()
-        .filter(|(name, it)| hosting.contains(&(&it.build.cluster, it.node_name(name))));
-    let with_hosts = with_pods.flat_map(|first| {
-        std::iter::successors(Some(first), |(_, it)| {
-            machines.get_key_value(&it.lodging.as_ref()?.host)
-        })
-    });
-    with_hosts.map(|(name, it)| (name.clone(), it.clone())).collect()
+    let components = || plan.accepted().flat_map(|(_, it)| &it.components);
+    let (mut used, mut others): (Machines, Machines) =
+        machines.clone().into_iter().partition(|(name, it)| {
+            hosting.contains(&(&it.build.cluster, it.node_name(name)))
+                || it.build.founds && components().any(|part| part.cluster == it.build.cluster)
+        });
+    let mut added = used.clone();
+    while !added.is_empty() {
+        added = others
+            .extract_if(.., |name, other| added.values().any(|it| it.rests_on(name, other)))
+            .collect();
+        used.extend(added.clone());
+    }
+    used
 }

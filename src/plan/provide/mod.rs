@@ -1,9 +1,10 @@
 //! Plans with machines that do not exist yet.
 //!
 //! Offers enter the ordinary search as nodes that are not there, and a machine that runs on another
-//! enters it as a pod as well. What the best plan uses is then to be made.
+//! enters it as a pod as well. A cluster on offer is empty until its founder is among them. What the best plan uses is then to be made.
 
 mod demand;
+mod founding;
 mod furnish;
 mod nesting;
 mod outcome;
@@ -13,12 +14,13 @@ mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use self::founding::{may_use, refuse_homeless};
 pub use self::furnish::furnish;
 pub use self::spare::{has_room_elsewhere, spare};
 
 use self::trial::Trier;
 use super::{Past, Plan, PlanInput};
-use crate::fleet::{Fleet, Machines, NodeName, OFFER_LABEL, OfferName, Price};
+use crate::fleet::{ClusterName, Fleet, Machines, NodeName, OFFER_LABEL, OfferName, Price};
 use crate::supply::Offer;
 
 pub struct Market<'a> {
@@ -97,7 +99,10 @@ fn could_do_better(plan: &Plan, fleet: &Fleet, machines: &Machines) -> bool {
 impl Market<'_> {
     /// How many more of each offer there may be, and what is left of the cap. Nodes that say they are from an
     /// offer count too, so that the limits hold without an inventory.
-    fn leeway(&self, fleet: &Fleet) -> (BTreeMap<&OfferName, u32>, Price) {
+    fn leeway(
+        &self,
+        PlanInput { fleet, applications, .. }: &PlanInput,
+    ) -> (BTreeMap<&OfferName, u32>, Price) {
         let known: BTreeSet<&NodeName> =
             self.machines.iter().map(|(name, it)| it.node_name(name)).collect();
         let nodes =
@@ -113,6 +118,19 @@ impl Market<'_> {
             .collect();
         let spent: Price = made.iter().map(|(_, price)| *price).sum();
         let budget = self.cap.millionths().saturating_sub(spent.millionths());
+        let is_unfounded = |cluster: &ClusterName| {
+            fleet.get(cluster).is_some_and(|it| it.is_unfounded)
+                && !self.machines.values().any(|it| it.build.founds && it.build.cluster == *cluster)
+        };
+        let most = |offer: &Offer| {
+            let cluster = &offer.build.cluster;
+            let is_wanted = || applications.iter().any(|it| may_use(it, cluster, &fleet[cluster]));
+            if offer.build.founds {
+                (is_unfounded(cluster) && is_wanted()).into()
+            } else {
+                u32::MAX
+            }
+        };
         let left = |offer: &Offer| {
             let affordable = budget
                 .checked_div(offer.build.price.millionths())
@@ -123,6 +141,7 @@ impl Market<'_> {
                     made.iter().filter(|(it, _)| *it == offer.name.as_str()).count() as u32
                 )
                 .min(affordable)
+                .min(most(offer))
         };
         (
             self.offers.iter().map(|it| (&it.name, left(it))).collect(),

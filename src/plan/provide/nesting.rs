@@ -1,5 +1,5 @@
-//! How many machines of each nested offer to try. They take room whether or not they are used, so the
-//! search cannot be left to choose among them.
+//! How many machines of each nested or founding offer to try. They take room or money whether or not
+//! they get pods, so the search cannot be left to choose among them.
 
 use std::collections::BTreeSet;
 
@@ -8,13 +8,13 @@ use itertools::Itertools;
 use super::demand::{Kind, relax};
 use super::outcome::{NOISE, Trial, Wants};
 use super::trial::Trier;
-use crate::fleet::Machines;
+use crate::fleet::{ClusterName, Machines};
 use crate::plan::Plan;
 
 const MOST_LISTED: usize = 5_000;
 const MOST_TRIALS: usize = 40;
 
-/// By the market's offers. Those that are not nested have none.
+/// By the market's offers. Those that are not counted have none.
 type Counts = Vec<u32>;
 
 /// Also says whether no other choice can be better.
@@ -34,19 +34,7 @@ pub fn search(trier: &Trier) -> (Trial, bool) {
             false,
         );
     };
-    let size = most
-        .iter()
-        .try_fold(1_usize, |all, it| all.checked_mul(*it as usize + 1))
-        .filter(|it| *it <= MOST_LISTED);
-    let listed = size.map(|_| {
-        most.iter()
-            .map(|it| 0..=*it)
-            .multi_cartesian_product()
-            .filter(|it| with_hosts(trier, it.clone(), &most) == *it)
-    });
-    let listed = listed.map(|all| {
-        all.sorted_by(|a, b| outlay(trier, a).total_cmp(&outlay(trier, b))).collect_vec()
-    });
+    let listed = listed(trier, &most);
     let mut is_proven = trier.is_complete && listed.is_some();
     let (mut tried, mut trials) = (BTreeSet::new(), 0..MOST_TRIALS);
     let mut open = vec![none.clone(), guess(trier, &most)];
@@ -55,7 +43,7 @@ pub fn search(trier: &Trier) -> (Trial, bool) {
     while let Some(counts) = open.pop() {
         let is_hopeless =
             best.wants == Wants::default() && outlay(trier, &counts) > best.cost + NOISE;
-        if is_hopeless || !tried.insert(counts.clone()) {
+        if is_hopeless || !is_founded(trier, &counts) || !tried.insert(counts.clone()) {
             continue;
         }
         if trials.next().is_none() {
@@ -81,6 +69,47 @@ pub fn search(trier: &Trier) -> (Trial, bool) {
     (best, is_proven)
 }
 
+/// All choices, the cheapest first, unless they are too many.
+fn listed(trier: &Trier, most: &Counts) -> Option<Vec<Counts>> {
+    let of_use = (0..most.len()).filter(|it| most[*it] > 0);
+    let groups = of_use.map(|it| rivals(trier, it)).unique();
+    let choices = groups.map(|group| {
+        let some = group.iter().flat_map(|place| (1..=most[*place]).map(|it| Some((*place, it))));
+        [None].into_iter().chain(some).collect_vec()
+    });
+    let choices = choices.collect_vec();
+    let size = choices.iter().try_fold(1_usize, |all, it| all.checked_mul(it.len()));
+    size.filter(|it| *it <= MOST_LISTED)?;
+    let counts = |chosen: Vec<Option<(usize, u32)>>| {
+        let mut counts = vec![0; most.len()];
+        chosen.into_iter().flatten().for_each(|(place, it)| counts[place] = it);
+        counts
+    };
+    let all = choices.into_iter().multi_cartesian_product().map(counts);
+    let all = all.filter(|it| with_hosts(trier, it.clone(), most) == *it);
+    Some(all.sorted_by(|a, b| outlay(trier, a).total_cmp(&outlay(trier, b))).collect())
+}
+
+/// The offers of which only one can be taken: those that found the same cluster, or else this one.
+fn rivals(trier: &Trier, place: usize) -> Vec<usize> {
+    let build = &trier.market.offers[place].build;
+    if build.founds { founders(trier, &build.cluster) } else { vec![place] }
+}
+
+fn founders(trier: &Trier, cluster: &ClusterName) -> Vec<usize> {
+    let offers = trier.market.offers.iter();
+    offers.positions(|it| it.build.founds && it.build.cluster == *cluster).collect()
+}
+
+/// Whether each of these machines has its cluster, and no cluster two founders.
+fn is_founded(trier: &Trier, counts: &Counts) -> bool {
+    let chosen = trier.market.offers.iter().zip(counts).filter(|(_, count)| **count > 0);
+    chosen
+        .map(|(it, _)| &it.build.cluster)
+        .filter(|it| trier.is_unfounded(it))
+        .all(|cluster| founders(trier, cluster).into_iter().map(|it| counts[it]).sum::<u32>() == 1)
+}
+
 /// No more than one for each pod that could run on it, and for each guest.
 fn most_of_use(trier: &Trier) -> Counts {
     let offers = &trier.market.offers;
@@ -92,9 +121,12 @@ fn most_of_use(trier: &Trier) -> Counts {
             .map(|(_, pods)| pods)
             .sum()
     };
-    let mut most = (0..offers.len())
-        .map(|it| if offers[it].hosting.is_some() { pods(it) } else { 0 })
-        .collect_vec();
+    let most = offers.iter().enumerate().map(|(place, it)| match it.hosting {
+        _ if it.build.founds => 1,
+        Some(_) => pods(place),
+        None => 0,
+    });
+    let mut most = most.collect_vec();
     for place in deepest_first(trier) {
         most[place] = most[place].min(trier.kinds[place].count);
         let guests = most[place];
@@ -109,14 +141,14 @@ fn deepest_first(trier: &Trier) -> Vec<usize> {
     let offers = &trier.market.offers;
     offers
         .iter()
-        .positions(|it| it.hosting.is_some())
+        .positions(|it| it.is_counted())
         .sorted_by_key(|it| std::cmp::Reverse(offers[*it].depth))
         .collect()
 }
 
 fn nested_host(trier: &Trier, guest: usize) -> Option<usize> {
     let host = trier.market.offers[guest].host_offer()?;
-    trier.market.offers.iter().position(|it| it.name == *host && it.hosting.is_some())
+    trier.market.offers.iter().position(|it| it.name == *host && it.is_counted())
 }
 
 /// With at least the nested hosts that the guests need by their sum, and none that could only stand empty.
@@ -178,11 +210,16 @@ fn guess(trier: &Trier, most: &Counts) -> Counts {
         most.iter().any(|it| *it > 0).then(|| relax(&trier.classes, &kinds, penalty)).flatten();
     let used =
         |place: usize| relaxed.as_ref().map_or(0, |it| (it.used[place] - 1e-6).ceil() as u32);
-    with_hosts(trier, (0..most.len()).map(|it| used(it).min(most[it])).collect(), most)
-        .into_iter()
-        .zip(most)
-        .map(|(a, b)| a.min(*b))
-        .collect()
+    let mut counts = (0..most.len()).map(|it| used(it).min(most[it])).collect_vec();
+    let clusters = (0..most.len()).filter(|it| used(*it) > 0).map(|it| &priced[it].cluster);
+    for cluster in clusters.unique() {
+        let rivals = founders(trier, cluster).into_iter().filter(|it| most[*it] > 0).collect_vec();
+        let best = rivals.iter().min_by(|a, b| {
+            used(**b).cmp(&used(**a)).then(priced[**a].cost.total_cmp(&priced[**b].cost))
+        });
+        rivals.iter().for_each(|it| counts[*it] = (Some(it) == best).into());
+    }
+    with_hosts(trier, counts, most).into_iter().zip(most).map(|(a, b)| a.min(*b)).collect()
 }
 
 fn neighbours(
@@ -193,7 +230,8 @@ fn neighbours(
 ) -> impl Iterator<Item = Counts> + use<> {
     let step = |(step, place): (&i32, usize)| {
         let mut next = counts.clone();
-        next[place] = next[place].checked_add_signed(*step)?;
+        rivals(trier, place).into_iter().for_each(|it| next[it] = 0);
+        next[place] = counts[place].checked_add_signed(*step)?;
         Some(with_hosts(trier, next, most)).filter(|it| it.iter().zip(most).all(|(a, b)| a <= b))
     };
     steps.iter().cartesian_product(deepest_first(trier)).filter_map(step).collect_vec().into_iter()

@@ -9,8 +9,11 @@ use crate::fleet::{MachineState, Machines, NodeName, Pod, Snapshot};
 use crate::plan::check::{Occupancy, Scheduler, outcome};
 use crate::plan::{Origin, Plan, PlanInput};
 
-/// Those that get no pod, hold no data, and whose pods all have room on nodes that stay in use. `input` has them in its fleet.
+/// Those that get no pod, hold no data, and whose pods all have room on nodes that stay in use. Founders are not judged. `input` has them in its fleet.
 pub fn spare(input: &PlanInput, plan: &Plan, machines: &Machines) -> BTreeSet<NodeName> {
+    if machines.is_empty() {
+        return BTreeSet::new();
+    }
     let (mut occupancies, planned) = (outcome(input, plan), hosting(plan));
     let arrivals = plan.tenants().flat_map(|(_, it)| {
         it.pods
@@ -22,9 +25,9 @@ pub fn spare(input: &PlanInput, plan: &Plan, machines: &Machines) -> BTreeSet<No
     let hosts: BTreeSet<&NodeName> =
         machines.values().filter_map(|it| Some(&it.lodging.as_ref()?.host)).collect();
     let (mut spare, mut going, mut receiving) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-    let open = machines
-        .iter()
-        .filter(|(name, it)| it.state <= MachineState::Draining && !hosts.contains(name));
+    let open = machines.iter().filter(|(name, it)| {
+        it.state <= MachineState::Draining && !it.build.founds && !hosts.contains(name)
+    });
     for (own, machine) in
         open.sorted_by_key(|(_, it)| std::cmp::Reverse((it.state, it.build.price)))
     {

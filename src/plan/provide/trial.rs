@@ -1,4 +1,4 @@
-//! One plan with a given number of nested machines, and any number of the others.
+//! One plan with a given number of nested and founding machines, and any number of the others.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,8 +11,8 @@ use super::furnish::{furnish, hosting, used};
 use super::outcome::{Trial, Wants};
 use super::shortlist::shortlist;
 use crate::fleet::{
-    AppName, Fleet, Lodging, MACHINE_LABEL, Machine, MachineState, Machines, NodeName, OFFER_LABEL,
-    Object, Price, SYSTEM_NAMESPACE, json, pod_template_path,
+    AppName, ClusterName, Fleet, Lodging, MACHINE_LABEL, Machine, MachineState, Machines, NodeName,
+    OFFER_LABEL, Object, Price, SYSTEM_NAMESPACE, json, pod_template_path,
 };
 use crate::plan::{IntentState, Mode, Plan, PlanInput};
 use crate::render::{Application, Component};
@@ -52,7 +52,7 @@ enum Manner {
 impl<'t, 'a> Trier<'t, 'a> {
     pub fn new(input: &'t PlanInput<'a>, market: &'t Market<'t>, fleet: &'t Fleet) -> Self {
         let ((left, budget), furnished) =
-            (market.leeway(input.fleet), PlanInput { fleet, ..input.clone() });
+            (market.leeway(input), PlanInput { fleet, ..input.clone() });
         let mut kinds =
             market.offers.iter().map(|it| Kind::of(it, left[&it.name], input)).collect_vec();
         let classes = demand::wanted(&furnished, &mut kinds);
@@ -79,11 +79,15 @@ impl<'t, 'a> Trier<'t, 'a> {
         relaxed.map_or(0.0, |it| it.cost * (1.0 - 1e-7))
     }
 
+    pub fn is_unfounded(&self, cluster: &ClusterName) -> bool {
+        self.fleet.get(cluster).is_some_and(|it| it.is_unfounded)
+    }
+
     pub fn without_offers(&self) -> Option<Trial> {
         self.plan(&Machines::new(), Manner::AsAsked)
     }
 
-    /// `guests` are by offer. `None` if they find no hosts, or cost too much.
+    /// `guests` are by offer, founders among them. `None` if they find no hosts, or cost too much.
     pub fn attempt(&self, guests: &[u32]) -> Option<Trial> {
         let mut candidates = self.machines(&self.with_hosts(guests), &Machines::new());
         let mut best: Option<Trial> = None;
@@ -102,7 +106,7 @@ impl<'t, 'a> Trier<'t, 'a> {
             let rest = self.budget.millionths() - rent(&within.new).millionths();
             let affordable = self.market.offers.iter().zip(&self.shown).map(|(offer, shown)| {
                 let taken = within.new.values().filter(|it| it.offer == offer.name).count() as u32;
-                let is_open = offer.hosting.is_none() && offer.build.price.millionths() <= rest;
+                let is_open = !offer.is_counted() && offer.build.price.millionths() <= rest;
                 if is_open { shown.saturating_sub(taken) } else { 0 }
             });
             candidates = self.machines(&affordable.collect_vec(), &within.new);
@@ -134,7 +138,7 @@ impl<'t, 'a> Trier<'t, 'a> {
         let nodes = plan.tenants().flat_map(|(_, it)| &it.pods).map(|it| &it.node);
         let mut kept: Machines = new
             .iter()
-            .filter(|(_, it)| it.lodging.is_some())
+            .filter(|(_, it)| it.lodging.is_some() || it.build.founds)
             .map(|(name, it)| (name.clone(), it.clone()))
             .collect();
         let hosts = new.values().filter_map(|it| Some(&it.lodging.as_ref()?.host));
@@ -155,13 +159,13 @@ impl<'t, 'a> Trier<'t, 'a> {
     fn with_hosts(&self, guests: &[u32]) -> Vec<u32> {
         let offers = || self.market.offers.iter().enumerate();
         let mut counts = offers()
-            .map(|(place, it)| if it.hosting.is_some() { guests[place] } else { self.shown[place] })
+            .map(|(place, it)| if it.is_counted() { guests[place] } else { self.shown[place] })
             .collect_vec();
         for (hosting, guests) in
             offers().filter_map(|(place, it)| Some((it.hosting.as_ref()?, guests[place])))
         {
             let hosts = offers().filter(|(place, it)| {
-                it.hosting.is_none() && self.kinds[*place].count > 0 && takes(it, hosting)
+                !it.is_counted() && self.kinds[*place].count > 0 && takes(it, hosting)
             });
             let each = |it: &Offer| {
                 it.build.price.millionths()

@@ -35,7 +35,8 @@ impl Upkeep<'_> {
                 .iter()
                 .any(|it| it.node == node.name && !it.is_daemon())
         };
-        let is_in_use = node.is_some_and(has_pods) || self.holds_data(record);
+        let is_in_use =
+            node.is_some_and(has_pods) && !record.machine.build.founds || self.holds_data(record);
         self.enter(
             name,
             record,
@@ -113,6 +114,7 @@ impl Upkeep<'_> {
             node.as_ref().map(|it| it.name.clone()).or(record.machine.node.take());
         let mut lack = match &node {
             _ if !build.is_node() => None,
+            None if self.cluster(&build.cluster).is_none() => Some(self.absence(&build.cluster)),
             None => Some("no node has come".to_owned()),
             Some(node) if !node.ready || node.allocatable == Default::default() => {
                 Some("its node is not ready".to_owned())

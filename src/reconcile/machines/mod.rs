@@ -1,15 +1,20 @@
 //! Makes the machines that a plan needs, and releases those that it made and needs no longer.
 
 mod delivery;
+mod founder;
 
 use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Decision;
+use super::tenancy::tenant;
 use super::upkeep::Upkeep;
 use crate::cluster::{Cluster, ClusterError, Inventory, MachineRecord, ownership};
-use crate::fleet::{MACHINE_LABEL, MachineState, Moment, Node, NodeName, Object, OfferName, Price};
+use crate::fleet::{
+    Build, ClusterName, MACHINE_LABEL, MachineState, Moment, Node, NodeName, Object, OfferName,
+    Price,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MachineStatus {
@@ -61,7 +66,7 @@ pub fn order(
 }
 
 impl Upkeep<'_> {
-    /// Takes each one step on. None waits for another, but for its host.
+    /// Takes each one step on. None waits for another, but for its host and its founder.
     pub async fn tend_machines(&mut self) -> Result<()> {
         for (offer, mut lesson) in std::mem::take(&mut self.inventory.lessons) {
             self.outcome.has_more |=
@@ -72,11 +77,11 @@ impl Upkeep<'_> {
             );
         }
         for (name, mut record) in self.inventory.machines.clone() {
-            let build = &record.machine.build;
-            let is_in_sight = !build.is_node() || self.cluster(&build.cluster).is_some();
-            let Some(maker) = self.cluster(&record.made_in).filter(|_| is_in_sight) else {
+            let Some(maker) = self.cluster(&record.made_in) else { continue };
+            let Build { cluster, founds, .. } = &record.machine.build;
+            if !self.is_in_sight(cluster) && !founds {
                 continue;
-            };
+            }
             let is_gone = match self.tend_machine(maker, &name, &mut record).await {
                 Err(error) if error.downcast_ref().is_some_and(ClusterError::is_fatal) => {
                     return Err(error);
@@ -95,6 +100,14 @@ impl Upkeep<'_> {
         Ok(())
     }
 
+    /// Whether all is known of it that there is to know.
+    fn is_in_sight(&self, cluster: &ClusterName) -> bool {
+        *cluster == ClusterName::hosts()
+            || self.cluster(cluster).is_some()
+            || self.inventory.is_arising(cluster)
+            || self.inventory.is_dissolving(cluster)
+    }
+
     /// Says whether it is gone.
     async fn tend_machine(
         &mut self,
@@ -102,6 +115,10 @@ impl Upkeep<'_> {
         name: &NodeName,
         record: &mut MachineRecord,
     ) -> Result<bool> {
+        let Build { cluster, founds, .. } = record.machine.build.clone();
+        if !self.is_in_sight(&cluster) {
+            return self.miss_founder(maker, name, record).await.map(|()| false);
+        }
         let is_spare = self.draft.decision.provision.spare.contains(name) && self.may_let_go();
         record.idle_since = is_spare.then(|| record.idle_since.unwrap_or(self.now));
         let settings = &self.draft.decision.roster.head.config;
@@ -119,14 +136,30 @@ impl Upkeep<'_> {
             }
         });
         let is_missing = record.machine.build.is_node() && self.node_of(name, record).is_none();
+        let mut others = self.inventory.machines.iter();
+        let must_wait = others.any(|(name, it)| {
+            it.machine.is_awaited() && record.machine.rests_on(name, &it.machine)
+        });
         match record.machine.state {
             MachineState::Releasing => return self.release(maker, name, record).await,
+            _ if self.inventory.is_dissolving(&cluster) => {
+                self.enter(name, record, MachineState::Releasing, Some("its cluster goes".into()))
+            }
+            MachineState::Planned if founds && self.clusters.is_given(&cluster) => {
+                self.say(format!(
+                    "machine {name} is not made, as the cluster `{cluster}` is there"
+                ));
+                return Ok(true);
+            }
+            MachineState::Ready if founds => self.keep_founder(name, record, is_idle),
             MachineState::Planned | MachineState::Making
                 if has_lost_host && !self.holds_data(record) =>
             {
                 self.enter(name, record, MachineState::Releasing, Some("its host has gone".into()))
             }
-            MachineState::Making if is_idle && !is_missing && record.machine.node.is_some() => {
+            MachineState::Making
+                if is_idle && !founds && !is_missing && record.machine.node.is_some() =>
+            {
                 self.enter(name, record, MachineState::Draining, None)
             }
             MachineState::Planned | MachineState::Making if is_idle => {
@@ -142,11 +175,7 @@ impl Upkeep<'_> {
                     )
                 }
             }
-            MachineState::Planned
-                if is_spare || host.as_ref().is_some_and(|it| it.is_awaited()) =>
-            {
-                record.since = self.now
-            }
+            MachineState::Planned if is_spare || must_wait => record.since = self.now,
             MachineState::Planned => {
                 let host = host.and_then(|it| it.node).or(record
                     .machine
@@ -221,8 +250,12 @@ impl Upkeep<'_> {
         nodes.get(record.machine.node_name(name)).or_else(labelled)
     }
 
+    /// A founder holds all that is in its cluster.
     fn holds_data(&self, MachineRecord { machine, .. }: &MachineRecord) -> bool {
-        self.draft.fleet.get(&machine.build.cluster).is_some_and(|it| machine.holds_data(it))
+        let machines = &self.draft.decision.provision.machines;
+        self.draft.fleet.get(&machine.build.cluster).is_some_and(|it| {
+            machine.holds_data(it) || machine.build.founds && tenant(it, machines).is_some()
+        })
     }
 
     /// Git may have changed while it waited for its host.
@@ -256,19 +289,18 @@ impl Upkeep<'_> {
         (record.machine.state, record.since, record.reason) = (state, self.now, reason);
     }
 
-    /// Guests go before their host, and the node after the objects that keep it coming back.
+    /// What rests on it goes first, and the node after the objects that keep it coming back.
     async fn release(
         &mut self,
         maker: &Cluster,
         name: &NodeName,
         record: &mut MachineRecord,
     ) -> Result<bool> {
-        if self
-            .inventory
-            .machines
-            .values()
-            .any(|it| it.machine.lodging.as_ref().is_some_and(|it| it.host == *name))
-        {
+        let founds = record.machine.build.founds;
+        if founds {
+            self.inventory.forget_cluster(&record.machine.build.cluster);
+        }
+        if self.inventory.machines.values().any(|it| it.machine.rests_on(name, &record.machine)) {
             return Ok(false);
         }
         for object in record.objects.iter().rev() {
@@ -291,6 +323,9 @@ impl Upkeep<'_> {
             && (node == name || live.label(MACHINE_LABEL) == Some(name.as_str()))
         {
             cluster.delete(&live).await?;
+        }
+        if founds && !self.dissolve(name, record).await? {
+            return Ok(false);
         }
         self.say(format!("machine {name} is released"));
         Ok(true)

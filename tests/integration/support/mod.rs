@@ -10,6 +10,7 @@ pub mod mock_forge;
 pub mod model;
 mod monitoring;
 mod pod;
+pub mod provider;
 mod relay;
 mod repo;
 mod scenario;
