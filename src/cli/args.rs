@@ -363,6 +363,9 @@ pub struct Run {
     /// One that undoes it, also where it has got only part of the way
     #[arg(long, value_name = "FILE", value_parser = existing_path, requires = "device_range")]
     pub leave_command: Option<PathBuf>,
+    /// Of the idle pod that keeps others off a device, against its terms
+    #[arg(long, value_name = "IMAGE", default_value = "rancher/mirrored-pause:3.6")]
+    pub guard_image: String,
     /// Take over objects from a Flux, Argo CD or KubeVela that is suspended
     #[arg(long)]
     pub adopt: bool,

@@ -144,6 +144,7 @@ impl Replica {
                 ranges: args.device_range,
                 join: args.join_command,
                 leave: args.leave_command,
+                guard_image: args.guard_image,
             },
         };
         let (pod, reconciler) = (args.pod, None);

@@ -5,6 +5,7 @@ mod approvals;
 mod control;
 mod error;
 mod fields;
+mod guard;
 pub mod health;
 mod holdings;
 mod inventory;
@@ -38,6 +39,7 @@ pub use api::Write;
 pub use approvals::Approvals;
 pub use control::Suspension;
 pub use error::ClusterError;
+pub use guard::Guard;
 pub use holdings::{DeviceRecord, DeviceState, Lesson, MachineRecord};
 pub use inventory::{
     Agreement, Consent, Fallback, Inventory, InventoryEntry, JobRun, MoveRecord, Outage, Passage,

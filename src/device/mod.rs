@@ -23,6 +23,7 @@ pub struct Access {
     /// The files are read at each use.
     pub join: Option<PathBuf>,
     pub leave: Option<PathBuf>,
+    pub guard_image: String,
 }
 
 pub struct Visit {
@@ -41,7 +42,10 @@ impl Visit {
     /// With `afresh`, whatever an earlier try has left is removed first.
     pub fn join(&self, measured: &Capacity, afresh: bool) -> Result<(), Failure> {
         if afresh {
-            self.leave()?;
+            self.leave().map_err(|why| {
+                tracing::warn!(device = %self.device.name, "{why}");
+                Failure::Lasting("an earlier join could not be undone".into())
+            })?;
         }
         let [cpu, memory] = self.device.allowance(measured);
         let rest = |all: Quantity, allowed: Quantity| {

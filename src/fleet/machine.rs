@@ -10,6 +10,7 @@ use super::{ClusterName, Labels, Node, NodeName, OfferName, Price, Resources, Ta
 pub const MACHINE_LABEL: &str = "stowage.dev/machine";
 pub const OFFER_LABEL: &str = "stowage.dev/offer";
 /// Keeps new pods off a machine or a device. A cordon is left to people.
+/// In a plan, a toleration of every taint covers it only for DaemonSets.
 pub const CLOSED_TAINT: &str = "stowage.dev/closed";
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";

@@ -46,7 +46,7 @@ pub use node::{
 };
 pub use object::{GroupKind, Object, ObjectKey};
 pub use pod::{
-    DO_NOT_MOVE, HASH_LABEL, MOVING_ANNOTATION, PIN_ANNOTATION, Pod, SYSTEM_NAMESPACE,
+    DO_NOT_MOVE, GUARD_LABEL, HASH_LABEL, MOVING_ANNOTATION, PIN_ANNOTATION, Pod, SYSTEM_NAMESPACE,
     UNPINNED_LABEL, UNPINNED_NAMESPACES, has_finished, is_marked_to_stay, is_unschedulable,
     ordinal, owner,
 };

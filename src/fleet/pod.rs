@@ -11,6 +11,8 @@ pub const HASH_LABEL: &str = "pod-template-hash";
 pub const PIN_ANNOTATION: &str = "stowage.dev/node";
 /// On a pod whose replacement is starting elsewhere. It holds the label that was taken off.
 pub const MOVING_ANNOTATION: &str = "stowage.dev/moving";
+/// On the pod that keeps others off a device, with the name of that.
+pub const GUARD_LABEL: &str = "stowage.dev/guard";
 pub const DO_NOT_MOVE: [&str; 2] = ["stowage.dev/do-not-move", "karpenter.sh/do-not-disrupt"];
 pub const SYSTEM_NAMESPACE: &str = "stowage-system";
 /// The pods that the webhook is never asked about: the cluster's own, and Stowage's.
@@ -40,6 +42,10 @@ impl Pod {
         let mut shape = PodShape::of(&pod.0, pod.metadata("namespace").unwrap_or("default"))?;
         // What names its own node is dropped, so that the pods of one workload share a shape.
         shape.node_rules.node_name = None;
+        // The device's taints say the same, and are quicker to plan with.
+        if shape.labels.contains_key(GUARD_LABEL) {
+            shape.pod_rules = Default::default();
+        }
         if pinned.is_some() {
             shape
                 .node_rules

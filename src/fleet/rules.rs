@@ -78,6 +78,13 @@ pub struct Toleration {
     pub effect: String,
 }
 
+impl Toleration {
+    /// Of any value and effect.
+    pub fn of(key: &str) -> Self {
+        Self { key: key.to_owned(), operator: "Exists".to_owned(), ..Self::default() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HostPort {
     pub port: u64,

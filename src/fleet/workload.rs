@@ -79,12 +79,18 @@ impl Workload {
             shape.node_rules.tolerations.extend(
                 DAEMON_TOLERATIONS.into_iter().chain(on_host_network).map(|(key, effect)| {
                     Toleration {
-                        key: format!("node.kubernetes.io/{key}"),
-                        operator: "Exists".to_owned(),
                         effect: effect.to_owned(),
-                        ..Toleration::default()
+                        ..Toleration::of(&format!("node.kubernetes.io/{key}"))
                     }
                 }),
+            );
+            let tolerations = &mut shape.node_rules.tolerations;
+            let of_all =
+                tolerations.iter().filter(|it| it.key.is_empty()).cloned().collect::<Vec<_>>();
+            tolerations.extend(
+                of_all
+                    .into_iter()
+                    .map(|it| Toleration { key: super::CLOSED_TAINT.to_owned(), ..it }),
             );
         }
         let volumes = json::items(&template["spec"]["volumes"]);

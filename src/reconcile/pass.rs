@@ -298,7 +298,7 @@ impl Reconciler {
             upkeep.tend_machines().await?;
         }
         // A shard is shown no devices, which must not be taken for their removal.
-        if !paused.everything && self.settings.shard.is_none() {
+        if self.settings.shard.is_none() {
             upkeep.tend_devices(&mut self.visits, &self.caches.verdicts).await?;
         }
         let tended = upkeep.outcome;

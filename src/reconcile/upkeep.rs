@@ -98,10 +98,8 @@ impl<'a> Upkeep<'a> {
             .pods(&cluster.name)
             .filter(|it| !has_finished(it))
             .partition(|it| it.at(&["spec", "nodeName"]) == name.as_str());
-        let own: Vec<Object> = own
-            .into_iter()
-            .filter(|it| is_meant(it) && !["DaemonSet", "Node"].contains(&&*owner(it).kind.kind))
-            .collect();
+        let own: Vec<Object> =
+            own.into_iter().filter(|it| is_meant(it) && !owner(it).is_on_every_node()).collect();
         let is_leaving = |pod: &Object| pod.metadata("deletionTimestamp").is_some();
         let unready = others
             .iter()
@@ -127,11 +125,12 @@ impl<'a> Upkeep<'a> {
         });
         for seen in own.iter().filter(|it| !is_leaving(it)) {
             let address = (cluster.name.clone(), owner(seen));
-            let is_suspended = self
-                .inventory
-                .objects
-                .get(&address)
-                .is_some_and(|it| self.suspension.covers(&it.application));
+            let is_suspended = self.suspension.everything
+                || self
+                    .inventory
+                    .objects
+                    .get(&address)
+                    .is_some_and(|it| self.suspension.covers(&it.application));
             if !is_urgent
                 && (is_suspended
                     || seen.annotation(MOVING_ANNOTATION).is_some()

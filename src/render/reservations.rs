@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Application;
 use crate::fleet::{AppName, json, pod_template_path, require_nodes};
-use crate::supply::{RESERVED_KEY, Supply};
+use crate::supply::{RESERVED_KEY, Supply, pass_label};
 
 /// DaemonSets are left as they are, since a node needs those of its network.
 pub fn apply(applications: &mut BTreeMap<AppName, Application>, supply: &Supply) {
@@ -24,12 +24,12 @@ pub fn apply(applications: &mut BTreeMap<AppName, Application>, supply: &Supply)
             .flat_map(|it| &mut it.manifests)
             .map(|it| &mut it.object)
         {
-            let Some(path) =
+            let Some(template) =
                 pod_template_path(&object.kind()).filter(|_| !object.key().is_on_every_node())
             else {
                 continue;
             };
-            let path = [path, &["spec"]].concat();
+            let path = [template, &["spec"]].concat();
             let would_pass = |it: &Value| [RESERVED_KEY, ""].contains(&json::text(&it["key"]));
             if !others.is_empty()
                 && json::items(&object.at(&path)["tolerations"]).iter().any(would_pass)
@@ -44,6 +44,7 @@ pub fn apply(applications: &mut BTreeMap<AppName, Application>, supply: &Supply)
                 let toleration =
                     json!({"key": RESERVED_KEY, "value": value, "effect": "NoSchedule"});
                 json::append(json::slot(&mut object.0, &path), &["tolerations"], [toleration]);
+                object.set(&[template, &["metadata", "labels", &pass_label(value)]].concat(), "");
             }
         }
     }

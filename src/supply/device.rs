@@ -85,6 +85,11 @@ pub struct Terms {
 #[serde(try_from = "Value", into = "String")]
 pub struct Share(u64);
 
+/// The label of the pods that may use the devices with this reservation.
+pub fn pass_label(reservation: &str) -> String {
+    format!("{RESERVED_KEY}-{reservation}")
+}
+
 pub fn read(document: &Node, problems: &mut Vec<Diagnostic>) -> Option<Device> {
     let (name, Located { value: spec, position }) =
         super::decode::<Located<Spec>>(document, problems)?;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-pub use self::device::{Capacity, DEVICE_LABEL, Device, RESERVED_KEY, Terms};
+pub use self::device::{Capacity, DEVICE_LABEL, Device, RESERVED_KEY, Terms, pass_label};
 pub use self::offer::{Host, Hosting, Offer};
 pub use self::template::HOST_PLACEHOLDER;
 use crate::diagnostic::{Diagnostic, Severity, has_errors};

@@ -1,5 +1,6 @@
 //! Devices, from their file to a node and back, over a real SSH server.
 
+use itertools::Itertools;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -42,8 +43,14 @@ impl Site {
         );
         scenario.write("../leave.sh", LEAVE);
         scenario.kubectl(&["create", "namespace", "stowage-system"]).ok();
-        let key = format!("--from-file=ssh-privatekey={}", sshd.login_key);
-        scenario
+        let site = Self { sshd, scenario };
+        site.give_credentials();
+        site
+    }
+
+    fn give_credentials(&self) {
+        let key = format!("--from-file=ssh-privatekey={}", self.sshd.login_key);
+        self.scenario
             .kubectl(&[
                 "-n",
                 "stowage-system",
@@ -55,7 +62,6 @@ impl Site {
                 "--from-literal=username=device",
             ])
             .ok();
-        Self { sshd, scenario }
     }
 
     fn add(&self, name: &str, flags: &[&str]) {
@@ -137,7 +143,10 @@ fn a_device_goes_from_its_merge_to_ready_and_its_pods_move_before_it_is_gone() {
     eventually("the join command runs", || site.is_joined("gate") == [true; 2]);
     reconciler.stop(Signal::KILL);
     scenario.remove("../slow");
+    scenario.kubectl(&["-n", "stowage-system", "delete", "secret/login"]).ok();
     let _reconciler = site.start(&["--listen", &address, "--lease-duration=3s"]);
+    site.wait_for("gate", "onboarding", "there is no Secret stowage-system/login");
+    site.give_credentials();
     site.wait_for("gate", "ready", "");
     let cores = std::thread::available_parallelism().unwrap().get();
     assert_eq!(scenario.read("../joined-gate"), format!("{owner}\n{}m\n", cores * 1000 - 500));
@@ -212,6 +221,9 @@ fn a_device_that_overstates_has_another_key_or_is_not_allowed_is_not_joined() {
     scenario.remove("../broken");
     scenario.control(&["device", "retry", "foreign"]).ok();
     site.wait_for("foreign", "ready", "");
+    scenario.write("policies/none.ncl", r#"{deny_device = fun _ => ["no more devices"]}"#);
+    scenario.commit();
+    site.wait_for("foreign", "ready", "it would be refused now: no more devices");
 }
 
 #[test]
@@ -298,6 +310,117 @@ fn a_node_that_registers_anew_gets_its_terms_back_and_is_held_to_its_share() {
     site.wait_for("gate", "refused", "more cpu than its share");
     assert_eq!(site.is_joined("gate"), [false; 2]);
     scenario.control(&["suspend"]).ok();
+}
+
+#[test]
+fn a_device_with_a_new_host_key_is_cleaned_up_before_it_joins_again() {
+    let mut site = Site::new("[placement]\nfailover_after = '0s'");
+    site.add("gate", &[]);
+    let _reconciler = site.start(&[]);
+    site.wait_for("gate", "ready", "");
+    site.sshd.rotate(&site.scenario);
+    site.scenario.remove("devices");
+    site.add("gate", &[]);
+    site.scenario.commit();
+    eventually("the leave command runs", || site.scenario.home().join("left-gate").exists());
+    site.wait_for("gate", "ready", "");
+    eventually("the trail tells why", || {
+        let trail = site.scenario.git(&["log", "--format=%b", "stowage/status"]);
+        trail.contains("it is not cleaned up, as its host key is not the one in its file")
+    });
+    assert_eq!((site.is_joined("gate"), site.scenario.read("../left-gate").len()), ([true; 2], 1));
+}
+
+/// The spec of a pod that tolerates every taint, and would rather be on a device.
+fn pushy(more: &str) -> String {
+    let edge = "{weight: 100, preference: {matchExpressions: [{key: stowage.dev/tier, operator: In, values: [edge]}]}}";
+    format!(
+        "{{{more} tolerations: [{{operator: Exists}}], containers: [{{name: a, image: a}}], \
+         affinity: {{nodeAffinity: {{preferredDuringSchedulingIgnoredDuringExecution: [{edge}]}}}}}}"
+    )
+}
+
+fn pushy_workload(kind: &str, name: &str, more: &str) -> String {
+    format!(
+        "{{apiVersion: apps/v1, kind: {kind}, metadata: {{name: {name}}}, spec: {{selector: {{matchLabels: {{app: {name}}}}}, \
+         template: {{metadata: {{labels: {{app: {name}}}}}, spec: {}}}}}}}",
+        pushy(more)
+    )
+}
+
+#[test]
+fn the_terms_hold_against_pods_that_tolerate_everything_even_without_the_reconciler() {
+    let site = Site::new("");
+    let scenario = &site.scenario;
+    let nodes = |name: &str| {
+        let own = scenario.pods().into_iter().filter(|it| it["metadata"]["labels"]["app"] == name);
+        own.map(|it| it["spec"]["nodeName"].as_str().unwrap_or_default().to_owned())
+            .sorted()
+            .join(" ")
+    };
+    let guards = || {
+        scenario
+            .kubectl(&["get", "pods,validatingadmissionpolicies", "-A", "-oname"])
+            .stdout
+            .matches("guard-gate")
+            .count()
+    };
+    let may_name_the_node = || {
+        scenario.write(
+            "../pod.yaml",
+            format!(
+                "{{apiVersion: v1, kind: Pod, metadata: {{name: a}}, spec: {}}}",
+                pushy("nodeName: gate,")
+            ),
+        );
+        let run = scenario.kubectl(&["create", "--dry-run=server", "-f", "../pod.yaml"]);
+        assert!(run.code == 0 || run.stderr.contains("the terms of the device gate"), "{run}");
+        run.code == 0
+    };
+    site.add("gate", &["--for", "own", "--hours", "Mon-Sun"]);
+    let mut reconciler = site.start(&["--lease-duration=3s"]);
+    site.wait_for("gate", "ready", "");
+    eventually("it is open", || {
+        scenario.get("node/gate")["spec"]["taints"].as_array().unwrap().len() == 1 && guards() == 2
+    });
+    scenario.write("own/a.yaml", pushy_workload("Deployment", "own", ""));
+    scenario.commit();
+    eventually("its user is there", || nodes("own") == "gate");
+
+    reconciler.stop(Signal::KILL);
+    scenario.create(&pushy_workload(
+        "Deployment",
+        "stranger",
+        "priorityClassName: system-node-critical,",
+    ));
+    scenario.create(&pushy_workload("DaemonSet", "network", ""));
+    eventually("both are placed", || {
+        !nodes("stranger").is_empty() && nodes("network") == "cloud gate"
+    });
+    assert_eq!((nodes("stranger"), may_name_the_node()), ("cloud".into(), false));
+
+    let _reconciler = site.start(&[]);
+    scenario.edit("devices/gate.yaml", "Mon-Sun", &another_day());
+    scenario.commit();
+    eventually("its user has gone", || nodes("own") == "cloud");
+    scenario.write(
+        "own/b.yaml",
+        pushy_workload("Deployment", "bound", "nodeSelector: {stowage.dev/tier: edge},"),
+    );
+    scenario.commit();
+    eventually("nothing is planned there", || {
+        scenario.status()["applications"][0]["state"] == "unplaced"
+    });
+
+    scenario.control(&["suspend"]).ok();
+    scenario.kubectl(&["delete", "pods", "--all", "-n", "stowage-system"]).ok();
+    eventually("the guard is back", || guards() == 2);
+    scenario.control(&["resume"]).ok();
+    scenario.remove("devices");
+    site.add("gate", &[]);
+    scenario.commit();
+    eventually("all may come", || guards() == 0 && may_name_the_node() && nodes("bound") == "gate");
+    assert_eq!(nodes("network"), "cloud gate");
 }
 
 #[test]

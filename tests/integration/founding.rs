@@ -192,7 +192,7 @@ fn a_push_founds_a_cluster_and_its_revert_ends_it_once_nothing_is_left_in_it() {
 
     // The cluster still answers, and gets nothing.
     scenario.git(&["revert", "--no-edit", "HEAD"]);
-    eventually("it is held", || application(&scenario.status(), "a")["state"] == "unplaced");
+    eventually("it is held", || scenario.status()["applications"][0]["state"] == "unplaced");
     assert_eq!(list("deployments", "metadata.name"), "");
     scenario.kubectl(&["delete", "secret/ci-kubeconfig"]).ok();
     eventually("it is founded anew", || names(&scenario, "servers") == json!(["ci"]));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::fleet::{self, node, offer, placed, worker};
 use crate::support::provider::{define_servers, delivered_node, found, names};
-use crate::support::{Scenario, announce, app, application, eventually, project};
+use crate::support::{Scenario, announce, app, application, deployment, eventually, project};
 
 const SETTINGS: &str = "[provision]\nmax_hourly_cost = 1\nrelease_after = '1s'\n";
 
@@ -137,6 +137,39 @@ fn a_machine_that_is_down_is_released_though_its_pods_cannot_end() {
     scale(&scenario, 0);
     scenario.commit();
     eventually("it is released", || names(&scenario, "servers") == json!([]));
+}
+
+#[test]
+fn a_machine_that_has_got_a_pod_before_it_is_ready_is_drained() {
+    let scenario = with_provider(&offer("good", 4, 0.3, ""));
+    scale(&scenario, 5);
+    scenario.commit();
+    let _reconciler = scenario.start(&[]);
+    eventually("it is ordered", || scenario.exists("server/good-1"));
+    let mut starting = delivered_node("good-1", "4");
+    starting["spec"] = json!({"taints": [{"key": "starting", "effect": "NoSchedule"}]});
+    scenario.create(&starting.to_string());
+    scenario.kubectl(&["cordon", "own"]).ok();
+    scenario.create(
+        &deployment("early", "", "image: a").replace(
+            "containers:",
+            "tolerations: [{key: starting, operator: Exists}], containers:",
+        ),
+    );
+    eventually("it has a pod", || scenario.occupancy() == json!({"ip-good-1": 1}));
+    scenario.kubectl(&["uncordon", "own"]).ok();
+    scale(&scenario, 1);
+    scenario.commit();
+    let trail = || scenario.git(&["log", "--reverse", "--format=%b", "stowage/status"]);
+    eventually("it is released", || trail().contains("good-1 is released"));
+    let states = trail()
+        .lines()
+        .filter_map(|it| Some(it.split_once("an hour) is ")?.1.to_owned()))
+        .collect::<Vec<_>>();
+    assert_eq!(
+        (states, scenario.occupancy()),
+        (["making", "draining", "releasing"].map(String::from).into(), json!({"own": 2}))
+    );
 }
 
 #[test]

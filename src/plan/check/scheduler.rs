@@ -244,6 +244,7 @@ fn untolerated<'n>(pod: &PodShape, node: &'n Node) -> Option<&'n Taint> {
                 _ => toleration.value == taint.value,
             };
             covers(&toleration.key, &taint.key)
+                && (taint.key != crate::fleet::CLOSED_TAINT || !toleration.key.is_empty())
                 && covers(&toleration.effect, &taint.effect)
                 && value_matches
         })

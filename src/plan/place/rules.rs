@@ -1,7 +1,8 @@
 //! The rules that depend on the node alone, and selectors. The checker has its own reading of them.
 
 use crate::fleet::{
-    Labels, Node, NodeRules, NodeTerm, Operator, PodShape, Requirement, Selector, Taint, Toleration,
+    CLOSED_TAINT, Labels, Node, NodeRules, NodeTerm, Operator, PodShape, Requirement, Selector,
+    Taint, Toleration,
 };
 
 /// What keeps a pod off a node, room aside.
@@ -98,7 +99,8 @@ fn holds(rule: &Requirement, value: Option<&str>) -> bool {
 pub fn is_tolerated(tolerations: &[Toleration], taint: &Taint) -> bool {
     tolerations.iter().any(|toleration| {
         (toleration.effect.is_empty() || toleration.effect == taint.effect)
-            && (toleration.key.is_empty() || toleration.key == taint.key)
+            && (toleration.key.is_empty() && taint.key != CLOSED_TAINT
+                || toleration.key == taint.key)
             && (toleration.operator == "Exists" || toleration.value == taint.value)
     })
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use crate::fleet::{ClusterName, Fleet, Node, NodeName, NodeRules, Replicas, Resources, Workload};
+use crate::fleet::{
+    CLOSED_TAINT, ClusterName, Fleet, Node, NodeName, NodeRules, Replicas, Resources, Toleration,
+    Workload,
+};
 use crate::plan::pack::pooled::{self, Demand, Pool, Relaxed};
 use crate::plan::place::obstacle;
 use crate::plan::{Plan, PlanInput, size};
@@ -139,12 +142,9 @@ pub fn placed(plan: &Plan) -> Classes {
                 || placement.pods.iter().any(|it| it.origin.pod().is_some())
             {
                 // A division adds rules of its own, and a pod that runs may do so against its rules.
-                let everything =
-                    crate::fleet::Toleration { operator: "Exists".into(), ..Default::default() };
-                (class.cluster, class.rules) = (
-                    ClusterName::any(),
-                    NodeRules { tolerations: vec![everything], ..NodeRules::default() },
-                );
+                let tolerations = ["", CLOSED_TAINT].map(Toleration::of).into();
+                (class.cluster, class.rules) =
+                    (ClusterName::any(), NodeRules { tolerations, ..NodeRules::default() });
             }
             *classes.entry(class).or_default() += placement.pods.len() as u32;
         }

@@ -52,10 +52,7 @@ pub fn spare(input: &PlanInput, plan: &Plan, machines: &Machines) -> BTreeSet<No
             };
             node != name && !going.contains(&(cluster, node)) && (has_pods() || is_cheaper())
         };
-        let own_pods = snapshot
-            .pods
-            .iter()
-            .filter(|it| it.node == *name && !it.is_daemon() && it.owner.kind.kind != "Node");
+        let own_pods = snapshot.pods.iter().filter(|it| it.node == *name && !it.is_daemon());
         let occupancy = occupancies.entry(cluster.clone()).or_default();
         if let Some((after, targets)) = rehouse(own_pods, snapshot, occupancy.clone(), stays) {
             *occupancy = after;

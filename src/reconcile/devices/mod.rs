@@ -1,6 +1,7 @@
 //! Takes each device from its file to a node, and back.
 
 mod node;
+mod terms;
 mod visits;
 
 use std::time::Duration;
@@ -15,7 +16,7 @@ use super::Verdicts;
 use super::upkeep::Upkeep;
 use crate::cluster::{Cluster, ClusterError, DeviceRecord, DeviceState, Inventory};
 use crate::device::{Failure, SCRIPT_PATIENCE};
-use crate::fleet::{AppName, NodeName};
+use crate::fleet::{AppName, ClusterName, GUARD_LABEL, NodeName, Object};
 use crate::policy::Case;
 use crate::supply::{Capacity, Device, Terms};
 
@@ -51,6 +52,8 @@ struct Tender<'t, 'a> {
     upkeep: &'t mut Upkeep<'a>,
     visits: &'t mut Visits,
     verdicts: &'t Verdicts,
+    /// The guards of all devices.
+    guards: &'t [(ClusterName, Object)],
     cluster: &'a Cluster,
     record: DeviceRecord,
     /// What Git has now. While that cannot be told, it is what the record has.
@@ -60,7 +63,7 @@ struct Tender<'t, 'a> {
 impl Upkeep<'_> {
     pub async fn tend_devices(&mut self, visits: &mut Visits, verdicts: &Verdicts) -> Result<()> {
         let written = &self.draft.decision.roster.head.supply.devices;
-        for (name, device) in written {
+        for (name, device) in written.iter().filter(|_| !self.suspension.everything) {
             if !self.inventory.devices.contains_key(name) {
                 self.say(format!("device {name} of {} is requested", device.spec.owner));
                 self.inventory
@@ -68,6 +71,7 @@ impl Upkeep<'_> {
                     .insert(name.clone(), DeviceRecord::requested(device.clone(), false, self.now));
             }
         }
+        let guards = self.guards();
         for (name, mut record) in self.inventory.devices.clone() {
             let wanted =
                 written.get(&name).or((!self.may_let_go()).then_some(&record.device)).cloned();
@@ -85,7 +89,8 @@ impl Upkeep<'_> {
                 self.inventory.devices.insert(name, record);
                 continue;
             };
-            let mut tender = Tender { upkeep: self, visits, verdicts, cluster, record, wanted };
+            let mut tender =
+                Tender { upkeep: self, visits, verdicts, guards: &guards, cluster, record, wanted };
             let outcome = tender.tend().await;
             let Tender { mut record, wanted, .. } = tender;
             match outcome {
@@ -103,13 +108,28 @@ impl Upkeep<'_> {
                 && self.has_come(record.since + REMEMBERED);
             self.inventory.devices.extend((!is_forgotten).then_some((name, record)));
         }
-        self.outcome.has_more |= visits.count() > 0;
+        self.outcome.has_more |= visits.count() > 0 && !self.suspension.everything;
         Ok(())
+    }
+
+    fn guards(&self) -> Vec<(ClusterName, Object)> {
+        let clusters = self.inventory.devices.values().map(|it| it.device.cluster()).unique();
+        let in_cluster = |cluster: ClusterName| {
+            let home = self.clusters.home.home();
+            let is_guard = move |it: &Object| {
+                it.label(GUARD_LABEL).is_some() && it.metadata("namespace") == Some(home)
+            };
+            self.draft.pods(&cluster).filter(is_guard).map(move |it| (cluster.clone(), it))
+        };
+        clusters.flat_map(in_cluster).collect()
     }
 }
 
 impl Tender<'_, '_> {
     async fn tend(&mut self) -> Result<()> {
+        if self.upkeep.suspension.everything {
+            return self.stand_by().await;
+        }
         if self.visits.is_away(&self.record.device.name) {
             return Ok(());
         }
@@ -138,15 +158,16 @@ impl Tender<'_, '_> {
             }
             (DeviceState::Onboarding, _) => self.onboard().await?,
             (DeviceState::Ready, Some(new)) => {
-                let objection = is_changed.then(|| self.objection(&new)).flatten();
+                let objection = self.objection(&new);
                 if is_changed && objection.is_none() {
                     self.upkeep.say(format!("device {} has new terms", new.name));
                     self.record.device = new;
                 }
                 self.keep().await?;
-                self.record.reason = objection
-                    .map(|it| format!("its change is not taken: {it}"))
-                    .or(self.record.reason.take());
+                let what =
+                    if is_changed { "its change is not taken" } else { "it would be refused now" };
+                self.record.reason =
+                    objection.map(|it| format!("{what}: {it}")).or(self.record.reason.take());
             }
             (DeviceState::Gone, None) => {}
             (_, None) if self.record.is_touched => {
@@ -166,6 +187,17 @@ impl Tender<'_, '_> {
             (_, Some(new)) if is_changed => self.request(new),
             (DeviceState::Probed, Some(device)) => self.admit(&device).await?,
             (_, Some(_)) => self.visit(Errand::Probe).await?,
+        }
+        Ok(())
+    }
+
+    /// The owner's terms are not the operator's to suspend.
+    async fn stand_by(&mut self) -> Result<()> {
+        let Some(node) = self.node().filter(|it| it.ready) else { return Ok(()) };
+        match self.record.state {
+            DeviceState::Ready => self.record.reason = self.uphold_terms(node).await?,
+            DeviceState::Withdrawing => _ = self.clear().await?,
+            _ => {}
         }
         Ok(())
     }
@@ -245,15 +277,7 @@ impl Tender<'_, '_> {
             Return::Left(outcome) => {
                 self.remove_node().await?;
                 self.record.is_touched = outcome.is_err();
-                let litter = outcome.err().map(|why| why.to_string());
-                self.record.failure = self.record.failure.take().map(|it| {
-                    if litter.as_ref() == Some(&it) {
-                        "an earlier join cannot be undone".to_owned()
-                    } else {
-                        it
-                    }
-                });
-                let litter = litter.map(|why| format!("it is not cleaned up, as {why}"));
+                let litter = outcome.err().map(|why| format!("it is not cleaned up, as {why}"));
                 let (state, cause) =
                     match self.record.failure.take().filter(|_| self.wanted.is_some()) {
                         Some(why) => (DeviceState::Refused, Some(why)),
@@ -352,14 +376,22 @@ impl Tender<'_, '_> {
         Ok(())
     }
 
-    async fn withdraw(&mut self) -> Result<()> {
+    /// Takes the pods one step further off one that withdraws, and says whether none is left.
+    async fn clear(&mut self) -> Result<bool> {
         let (name, is_open) =
             (self.record.device.name.clone(), self.record.device.is_open(self.upkeep.now));
+        let unguarded = self.guard(true).await.err().map(|it| format!("{it:#}"));
+        let Some(why) = self.upkeep.empty(self.cluster, &name, !is_open).await? else {
+            return Ok(true);
+        };
+        let why = self.expel_strangers().await?.unwrap_or(why);
+        self.record.reason = Some([why].into_iter().chain(unguarded).join("; "));
+        Ok(false)
+    }
+
+    async fn withdraw(&mut self) -> Result<()> {
         // The pods of a node that is down cannot end, and go with it.
-        if self.node().is_some_and(|it| it.ready)
-            && let Some(why) = self.upkeep.empty(self.cluster, &name, !is_open).await?
-        {
-            self.record.reason = self.expel_strangers().await?.or(Some(why));
+        if self.node().is_some_and(|it| it.ready) && !self.clear().await? {
             return Ok(());
         }
         if self.record.is_touched {

@@ -34,6 +34,10 @@ impl Visits {
         Self { access, running: BTreeMap::new() }
     }
 
+    pub(super) fn guard_image(&self) -> &str {
+        &self.access.guard_image
+    }
+
     pub fn count(&self) -> usize {
         self.running.len()
     }

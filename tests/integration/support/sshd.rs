@@ -2,6 +2,8 @@
 
 use std::net::{SocketAddr, TcpStream};
 
+use rustix::process::Signal;
+
 use super::{Background, Repo, eventually, free_address};
 
 pub struct Sshd {
@@ -14,8 +16,17 @@ pub struct Sshd {
 
 impl Sshd {
     pub fn start(repo: &Repo) -> Self {
-        let ((host_file, host_key), (login_key, _), address) =
-            (repo.ssh_key("host"), repo.ssh_key("login"), free_address());
+        Self::with_key(repo, "host", repo.ssh_key("login").0, free_address())
+    }
+
+    /// The same device, with a new host key.
+    pub fn rotate(&mut self, repo: &Repo) {
+        self.process.stop(Signal::TERM);
+        *self = Self::with_key(repo, "rotated", self.login_key.clone(), self.address);
+    }
+
+    fn with_key(repo: &Repo, name: &str, login_key: String, address: SocketAddr) -> Self {
+        let (host_file, host_key) = repo.ssh_key(name);
         let home = repo.home().display();
         repo.write("../passwd", format!("device:*:1000:1000::{home}:/bin/sh\n"));
         repo.write("../sshd.conf", format!("ListenAddress {address}\nHostKey {host_file}\nAuthorizedKeysFile {login_key}.pub\nStrictModes no\nPidFile none\n"));
