@@ -1,4 +1,5 @@
 # A K3s cluster in KubeVirt machines, through Cluster API 1.11 or later with its K3s and KubeVirt providers.
+# The disks outlast a restart, which takes the Containerized Data Importer and a default storage class.
 # Both are for offers with `runsOn`, which give `image` and `version`. The server's offer `founds` the cluster,
 # and the agents' names it under `cluster`. Run with --cluster-secret NAME=default/NAME-kubeconfig.
 apiVersion: stowage.dev/v1
@@ -8,6 +9,9 @@ metadata:
 spec:
   parameters:
     namespace: default
+    disk: 20Gi
+    # A reconciler outside the hosting cluster needs LoadBalancer.
+    service: ClusterIP
     # These must differ from the networks of the cluster that hosts it.
     pods: 10.244.0.0/16
     services: 10.245.0.0/16
@@ -26,6 +30,14 @@ spec:
             virtualMachineTemplate:
               spec:
                 runStrategy: Always
+                dataVolumeTemplates:
+                  - metadata: {name: system}
+                    spec:
+                      source:
+                        registry: {url: "docker://${parameters.image}"}
+                      storage:
+                        resources:
+                          requests: {storage: "${parameters.disk}"}
                 template:
                   metadata:
                     labels:
@@ -48,8 +60,7 @@ spec:
                             disk: {bus: virtio}
                     volumes:
                       - name: system
-                        containerDisk:
-                          image: ${parameters.image}
+                        dataVolume: {name: system}
     - apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
       kind: KubevirtCluster
       metadata:
@@ -57,7 +68,7 @@ spec:
         namespace: ${parameters.namespace}
       spec:
         controlPlaneServiceTemplate:
-          spec: {type: ClusterIP}
+          spec: {type: "${parameters.service}"}
     - apiVersion: controlplane.cluster.x-k8s.io/v1beta2
       kind: KThreesControlPlane
       metadata:
@@ -103,6 +114,7 @@ metadata:
 spec:
   parameters:
     namespace: default
+    disk: 20Gi
   objects:
     - apiVersion: infrastructure.cluster.x-k8s.io/v1alpha1
       kind: KubevirtMachineTemplate
@@ -116,6 +128,14 @@ spec:
             virtualMachineTemplate:
               spec:
                 runStrategy: Always
+                dataVolumeTemplates:
+                  - metadata: {name: system}
+                    spec:
+                      source:
+                        registry: {url: "docker://${parameters.image}"}
+                      storage:
+                        resources:
+                          requests: {storage: "${parameters.disk}"}
                 template:
                   metadata:
                     labels:
@@ -138,8 +158,7 @@ spec:
                             disk: {bus: virtio}
                     volumes:
                       - name: system
-                        containerDisk:
-                          image: ${parameters.image}
+                        dataVolume: {name: system}
     - apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
       kind: KThreesConfigTemplate
       metadata:

@@ -11,7 +11,7 @@ use super::inspect::render_for;
 use super::output::Output;
 use super::progress::Progress;
 use super::{Success, text};
-use crate::cluster::{Cluster, Clusters};
+use crate::cluster::{Cluster, Clusters, Inventory};
 use crate::diagnostic::{Diagnostic, count, has_errors};
 use crate::git::worktree;
 use crate::reconcile::{self, Comparison, Observation, Outlook, WhatIf, snapshot_file};
@@ -38,7 +38,11 @@ pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
         _ => {
             let outlook =
                 Outlook::new(revision, observe(cluster.as_ref()).await?, metrics, &report_step);
-            outlook.sample(&sources).await.plan(&what_if, comparison.as_ref())?
+            outlook
+                .remembering(inventory(cluster.as_ref()).await)
+                .sample(&sources)
+                .await
+                .plan(&what_if, comparison.as_ref())?
         }
     };
     drop(progress);
@@ -50,6 +54,15 @@ pub async fn plan(args: Plan, output: &Output) -> Result<Success> {
     Ok(report.is_success())
 }
 
+/// These commands need only the right to read nodes and pods.
+async fn inventory(clusters: Option<&Clusters>) -> Inventory {
+    let Some(clusters) = clusters else { return Inventory::default() };
+    clusters.home.load_inventory().await.unwrap_or_else(|why| {
+        tracing::warn!("this is planned as if no reconciler had run: {why:#}");
+        Inventory::default()
+    })
+}
+
 pub async fn explain(args: Explain, output: &Output) -> Result<Success> {
     let progress = Progress::start();
     let (tree, cluster) = open(&args.source).await?;
@@ -59,6 +72,7 @@ pub async fn explain(args: Explain, output: &Output) -> Result<Success> {
         Outlook::new(revision, observed, args.source.metrics.values(), &|step| {
             progress.report(step)
         })
+        .remembering(inventory(cluster.as_ref()).await)
         .sample(&args.source.metrics.sources(cluster.as_ref().map(|it| &it.home)))
         .await
         .explain(&args.component)?;

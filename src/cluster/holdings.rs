@@ -20,6 +20,9 @@ pub struct MachineRecord {
     /// When it came to its state.
     pub since: Moment,
     pub idle_since: Option<Moment>,
+    /// Of a founder: whether a plan has used its cluster since that is there.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_served: bool,
     pub reason: Option<String>,
 }
 

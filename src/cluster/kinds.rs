@@ -72,6 +72,10 @@ impl Kinds {
         self.cluster_wide.iter().cloned()
     }
 
+    pub(super) fn namespaced(&self) -> impl Iterator<Item = &GroupKind> {
+        self.all().filter(|it| !self.cluster_wide.contains(it))
+    }
+
     /// The `apiVersion`s under which a kind is served, the preferred one first.
     pub fn versions(&self, kind: &GroupKind) -> impl Iterator<Item = &str> {
         self.served.get(kind).into_iter().flatten().map(|resource| resource.api_version.as_str())

@@ -14,7 +14,9 @@ use tokio::sync::Notify;
 
 use super::link::Link;
 use super::{Cluster, ClusterError, Connection};
-use crate::fleet::{ClusterName, Fingerprint, GroupKind, InstanceName, Object, is_dns_label, json};
+use crate::fleet::{
+    ClusterName, Fingerprint, GroupKind, InstanceName, Object, ObjectKey, is_dns_label, json,
+};
 use crate::repo::Query;
 
 /// On a Secret that has a kubeconfig, with the name of the reconciler that is to use it.
@@ -163,6 +165,15 @@ impl Clusters {
 
     pub fn is_given(&self, name: &ClusterName) -> bool {
         name.is_local() || self.members.contains_key(name)
+    }
+
+    /// Those of --cluster-secret, whether they are there or not.
+    pub fn announced(&self) -> impl Iterator<Item = &(ClusterName, ObjectKey)> {
+        self.connection.member_secrets.iter()
+    }
+
+    pub fn foundable(&self) -> BTreeSet<ClusterName> {
+        self.announced().map(|(name, _)| name.clone()).collect()
     }
 
     /// Without its data.

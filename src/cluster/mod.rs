@@ -2,6 +2,7 @@
 
 mod api;
 mod approvals;
+mod contents;
 mod control;
 mod error;
 mod fields;

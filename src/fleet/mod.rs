@@ -47,8 +47,8 @@ pub use node::{
 pub use object::{GroupKind, Object, ObjectKey};
 pub use pod::{
     DO_NOT_MOVE, GUARD_LABEL, HASH_LABEL, MOVING_ANNOTATION, PIN_ANNOTATION, Pod, SYSTEM_NAMESPACE,
-    UNPINNED_LABEL, UNPINNED_NAMESPACES, has_finished, is_marked_to_stay, is_unschedulable,
-    ordinal, owner,
+    UNPINNED_LABEL, UNPINNED_NAMESPACES, has_finished, is_marked_to_stay, is_system_namespace,
+    is_unschedulable, ordinal, owner,
 };
 pub use price::{Price, PriceTable, Watts};
 pub use quantity::{CPU, GPU, MEMORY, PODS, Quantity, Resources};

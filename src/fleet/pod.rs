@@ -84,6 +84,10 @@ pub fn ordinal(owner: &ObjectKey, pod: &str) -> Option<u32> {
     pod.rsplit_once('-').filter(|_| owner.kind.kind == "StatefulSet")?.1.parse().ok()
 }
 
+pub fn is_system_namespace(name: &str) -> bool {
+    ["kube-node-lease", "kube-public", "kube-system", SYSTEM_NAMESPACE].contains(&name)
+}
+
 pub fn has_finished(pod: &Object) -> bool {
     matches!(json::text(pod.at(&["status", "phase"])), "Succeeded" | "Failed")
 }

@@ -54,6 +54,8 @@ pub struct Past {
     pub divisions: BTreeMap<AppName, Division>,
     /// The clusters that have refused an application's objects.
     pub barred: BTreeMap<AppName, BTreeSet<ClusterName>>,
+    /// One that no `placement` policy may choose, so that its founder can go.
+    pub ending: Option<ClusterName>,
     /// Whose each object is, if any application has a `placement` policy.
     pub owners: BTreeMap<Address, AppName>,
 }

@@ -27,7 +27,7 @@ pub use divide::{Divided, Division, EXPORT, IntentReport, IntentState, Portion};
 pub use explain::{Explanation, describe_nodes, explain};
 pub use input::{Mode, Past, PlanInput, Promise};
 pub use map::{Amounts, FleetMap, MappedNode, Tenant};
-pub use provide::{Market, Provided, furnish, has_room_elsewhere, may_use, provide, spare};
+pub use provide::{Market, Provided, furnish, has_room_elsewhere, may_use, provide, spare, tenant};
 pub use size::{
     Advice, Dial, NO_VALUE, TradeOff, TradeOffs, advise, dials, rival_scalers, trade_offs,
 };

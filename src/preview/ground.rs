@@ -134,6 +134,7 @@ impl Ground {
             fleet: keep(self.fleet(base)),
             metrics: &self.metrics,
             past: keep(Past { unsteered: self.context.unsteered.clone(), ..past }),
+            foundable: self.context.foundable.as_ref(),
             mode: self.context.mode(),
             verdicts: keep(Verdicts::default()),
             redactor: redactor(&[]),

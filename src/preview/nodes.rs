@@ -42,9 +42,26 @@ fn monthly(price: Price) -> f64 {
     (f64::from(price) * HOURS_A_MONTH * 100.0).round() / 100.0
 }
 
+/// A machine that only one side has is empty on the other.
+fn paired(before: &FleetMap, after: &FleetMap) -> Vec<(MappedNode, MappedNode)> {
+    let mut pairs = BTreeMap::new();
+    for (side, map) in [before, after].into_iter().enumerate() {
+        for node in &map.nodes {
+            let empty = || MappedNode { in_use: false, tenants: Vec::new(), ..node.clone() };
+            let pair =
+                pairs.entry((&node.cluster, &node.name)).or_insert_with(|| [empty(), empty()]);
+            pair[side] = node.clone();
+        }
+    }
+    let mut pairs: Vec<(MappedNode, MappedNode)> = pairs.into_values().map(Into::into).collect();
+    pairs.sort_by(|(_, a), (_, b)| (&a.cluster, &a.zone).cmp(&(&b.cluster, &b.zone)));
+    pairs
+}
+
 /// Also gives the two maps as they are shown.
 pub fn node_changes(before: &FleetMap, after: &FleetMap) -> (Vec<NodeChange>, [FleetMap; 2]) {
-    let pairs = || before.nodes.iter().zip(&after.nodes);
+    let paired = paired(before, after);
+    let pairs = || paired.iter().map(|(old, new)| (old, new));
     let change = |(old, new): (&MappedNode, &MappedNode)| {
         let mut growth: BTreeMap<_, i64> = BTreeMap::new();
         for (sign, tenant) in [(-1, old), (1, new)]
@@ -64,7 +81,7 @@ pub fn node_changes(before: &FleetMap, after: &FleetMap) -> (Vec<NodeChange>, [F
             workloads: growth.into_iter().map(|(name, pods)| (name.clone(), pods)).collect(),
         })
     };
-    let shown = pairs().filter(|(old, new)| old != new || before.nodes.len() <= MOST_MAPPED_WHOLE);
+    let shown = pairs().filter(|(old, new)| old != new || paired.len() <= MOST_MAPPED_WHOLE);
     let (old, new) = shown.map(|(old, new)| (old.clone(), new.clone())).unzip();
     (pairs().filter_map(change).collect(), [FleetMap { nodes: old }, FleetMap { nodes: new }])
 }

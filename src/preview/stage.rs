@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, Redactor};
-use crate::fleet::{AppName, ComponentName, Fleet};
+use crate::fleet::{AppName, ClusterName, ComponentName, Fleet};
 use crate::plan::{self, Explanation, Mode, Past, PlanInput};
 use crate::reconcile::{Decision, Hold, PlanReport, Roster, Verdicts, World, decide};
 use crate::render::{Application, Revision};
@@ -19,6 +19,7 @@ pub struct Stage<'a> {
     pub fleet: &'a Fleet,
     pub metrics: &'a Standstill,
     pub past: &'a Past,
+    pub foundable: Option<&'a BTreeSet<ClusterName>>,
     pub mode: Mode,
     pub verdicts: &'a Verdicts,
     pub redactor: &'a Redactor,
@@ -46,6 +47,7 @@ impl<'a> Stage<'a> {
             demand: &|input, application| self.metrics.demand(input, application),
             inventory,
             past: self.past,
+            foundable: self.foundable,
             mode: self.mode,
             report: &|_| {},
             verdicts: self.verdicts,

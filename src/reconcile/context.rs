@@ -32,6 +32,9 @@ pub struct Context {
     pub aliases: BTreeSet<ClusterName>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unsteered: BTreeSet<ClusterName>,
+    /// Those that an offer may found.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub foundable: Option<BTreeSet<ClusterName>>,
     pub kinds: BTreeSet<GroupKind>,
     /// The kinds without a namespace, those that the cluster was given by others among them.
     pub cluster_wide: BTreeSet<GroupKind>,
@@ -49,6 +52,7 @@ impl Default for Context {
             clusters: BTreeMap::new(),
             aliases: BTreeSet::new(),
             unsteered: BTreeSet::new(),
+            foundable: None,
             path,
             shard,
             namespace,
@@ -79,6 +83,7 @@ impl Context {
             clusters: others.map(|(name, it)| (name.clone(), it.contact)).collect(),
             aliases: clusters.aliases(),
             unsteered: past.unsteered.clone(),
+            foundable: Some(clusters.foundable()),
             inventory: Inventory::default(),
         }
     }

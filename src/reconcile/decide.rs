@@ -1,6 +1,6 @@
 //! Plans, judges and checks, holding applications back until what is left may be applied.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow};
 
@@ -11,7 +11,7 @@ use super::verdicts::Verdicts;
 use crate::ampl::MetricValues;
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, Redactor, has_errors, quoted_list};
-use crate::fleet::{Address, AppName, Fleet};
+use crate::fleet::{Address, AppName, ClusterName, Fleet};
 use crate::plan::{
     self, CheckedPlan, Demand, Demands, Mode, Past, Plan, PlanInput, Provided, Refusal,
 };
@@ -26,6 +26,8 @@ pub struct World<'a> {
     /// What an application with a metric model is planned for instead.
     pub demand: &'a dyn Fn(&PlanInput, &Application) -> Option<Demand>,
     pub inventory: &'a Inventory,
+    /// The clusters whose kubeconfig the reconciler would find. `None` if its flags are not known.
+    pub foundable: Option<&'a BTreeSet<ClusterName>>,
     pub past: &'a Past,
     pub mode: Mode,
     pub report: &'a dyn Fn(&str),
@@ -52,7 +54,7 @@ impl Decision<'_> {
 pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>> {
     let widened = super::provision::with_unfounded(roster.head, world);
     let fleet = widened.as_ref().unwrap_or(world.fleet);
-    let mut shop = Shop::open(roster.head, fleet, world.inventory);
+    let mut shop = Shop::open(roster.head, fleet, world);
     loop {
         let active = roster.active();
         let astray: Vec<_> = active
@@ -64,6 +66,9 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
             astray
                 .into_iter()
                 .for_each(|(name, problem)| _ = roster.hold(name, hold, vec![problem]));
+            continue;
+        }
+        if super::provision::hold_without_namespace(&mut roster, fleet) {
             continue;
         }
         let mut leaving = prune::leaving(&roster, world.inventory);

@@ -9,7 +9,6 @@ use super::{Decision, prune};
 use crate::cluster::Inventory;
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{Address, AppName, ClusterName, Contact, Fleet, ObjectKey, pod_template_path};
-use crate::plan::Refusal;
 use crate::render::{Application, Piece, pieces};
 
 /// So many clusters may refuse an application before its objects are taken to be at fault.
@@ -126,12 +125,7 @@ impl Bars {
         inventory: &Inventory,
     ) -> bool {
         let before = self.clusters.clone();
-        let is_unplaced = |name: &&AppName| {
-            matches!(
-                decision.roster.entries.get(*name).and_then(|it| it.hold),
-                Some(Hold::Refused(Refusal::Unplaced { .. }))
-            )
-        };
+        let is_unplaced = |name: &&AppName| decision.roster.lacks_room(name);
         let mut hopeless: Vec<AppName> =
             self.clusters.keys().filter(is_unplaced).cloned().collect();
         for (name, (_, problems)) in

@@ -28,7 +28,7 @@ pub fn recall<'a>(
 
 /// Says whether any has changed, which must be saved before it is carried out.
 pub fn note(
-    Decision { roster, plan, .. }: &Decision,
+    Decision { roster, plan, provision, .. }: &Decision,
     inventory: &mut Inventory,
     now: Moment,
 ) -> bool {
@@ -44,6 +44,11 @@ pub fn note(
     {
         let mut division = divided.division.clone();
         let known = before.get(name);
+        // Nothing of it is applied before its machines have come, and they may not be as planned.
+        let waits = || plan.applications[name].placements.iter().any(|it| provision.holds_up(it));
+        if known.is_none() && !inventory.revisions.contains_key(name) && waits() {
+            continue;
+        }
         // A workflow may have some workloads undecided for a while, and those stay where they are.
         let is_partial =
             roster.head.applications.get(name).is_some_and(|it| !it.outcome.kept.is_empty());

@@ -175,6 +175,7 @@ async fn draft_once<'a>(
                 Pace::Once(_) => standstill.demand(input, application),
             },
             inventory,
+            foundable: Some(&clusters.foundable()),
             past: barred.as_ref().unwrap_or(past),
             mode,
             report,

@@ -13,7 +13,7 @@ use crate::ampl::MetricValues;
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, Position, Redactor, did_you_mean, fold};
 use crate::fleet::{
-    Address, AppName, ClusterName, Contact, Fleet, Node, Object, ObjectKey, Pod, Snapshot,
+    Address, AppName, ClusterName, Contact, Fleet, Moment, Node, Object, ObjectKey, Pod, Snapshot,
     ZONE_LABEL,
 };
 use crate::metric::SloStatus;
@@ -55,6 +55,8 @@ pub struct Outlook<'a> {
     running: Vec<(ClusterName, Object)>,
     problems: Vec<Diagnostic>,
     metrics: Standstill,
+    inventory: Inventory,
+    past: Past,
     report: &'a dyn Fn(&str),
 }
 
@@ -108,7 +110,18 @@ impl<'a> Outlook<'a> {
         if is_survey {
             revision.adopt(std::mem::take(&mut running));
         }
-        Self { revision, fleet, is_survey, running, problems, metrics, report }
+        let (inventory, past) = Default::default();
+        Self { revision, fleet, is_survey, running, problems, metrics, inventory, past, report }
+    }
+
+    /// With the clusters that a reconciler has chosen, and the machines that it has made.
+    #[must_use]
+    pub fn remembering(mut self, inventory: Inventory) -> Self {
+        if !self.is_survey {
+            self.past = super::recall(&inventory, [&self.revision].into_iter(), Moment::now());
+            self.inventory = inventory;
+        }
+        self
     }
 
     pub async fn sample(mut self, sources: &Sources) -> Self {
@@ -296,7 +309,7 @@ impl<'a> Outlook<'a> {
             demands,
             settings: &self.revision.config.placement,
             leaving: &BTreeMap::new(),
-            past: &Past::default(),
+            past: &self.past,
             mode: Mode::Move,
             report: self.report,
         })
@@ -307,8 +320,9 @@ impl<'a> Outlook<'a> {
             fleet: &self.fleet,
             metrics: &self.metrics.given,
             demand: &|input, application| self.metrics.demand(input, application),
-            inventory: &Inventory::default(),
-            past: &Past::default(),
+            inventory: &self.inventory,
+            foundable: None,
+            past: &self.past,
             mode,
             report: self.report,
             verdicts: &Verdicts::default(),

@@ -11,8 +11,8 @@ use super::tenancy::{self, Tenancy};
 use crate::cluster::Inventory;
 use crate::diagnostic::{Diagnostic, has_errors};
 use crate::fleet::{
-    AppName, ClusterName, Fleet, Machine, MachineState, Machines, NodeName, OfferName, Price,
-    Snapshot,
+    Address, AppName, ClusterName, Fleet, GroupKind, Machine, MachineState, Machines, NodeName,
+    ObjectKey, OfferName, Price, Snapshot,
 };
 use crate::plan::{self, Market, Placement, Plan, PlanInput, Refusal};
 use crate::policy::Case;
@@ -76,7 +76,11 @@ pub fn with_unfounded(head: &Revision, World { fleet, inventory, .. }: &World) -
 }
 
 impl Shop {
-    pub fn open(head: &Revision, fleet: &Fleet, inventory: &Inventory) -> Self {
+    pub fn open(
+        head: &Revision,
+        fleet: &Fleet,
+        World { inventory, foundable, .. }: &World,
+    ) -> Self {
         let (mut offers, mut problems, cap) =
             (Vec::new(), Vec::new(), head.config.provision.max_hourly_cost);
         for mut offer in head.supply.offers.values().filter(|_| cap.is_some()).cloned() {
@@ -99,6 +103,20 @@ impl Shop {
                 problems.push(warn(
                     format!("is not used, as there is no cluster `{unknown}`"),
                     "give the reconciler that cluster, or add an offer that `founds` it".into(),
+                ));
+            } else if offer.build.founds && !fleet[&offer.build.cluster].is_unfounded {
+                continue;
+            } else if offer.build.founds && inventory.is_dissolving(&offer.build.cluster) {
+                problems.push(warn(
+                    "is not used while its cluster is being released".into(),
+                    "`stowage status` says what that waits for".into(),
+                ));
+            } else if offer.build.founds
+                && foundable.is_some_and(|it| !it.contains(&offer.build.cluster))
+            {
+                problems.push(warn(
+                    "is not used, as the kubeconfig of its cluster would not be found".into(),
+                    format!("give --cluster-secret {}=NAMESPACE/SECRET", offer.build.cluster),
                 ));
             } else if let Some((until, why)) = lesson.set_aside {
                 problems.push(warn(
@@ -183,10 +201,10 @@ impl Shop {
         new: &Machines,
         world: &World,
     ) -> Provision {
-        let is_short = roster
-            .entries
-            .values()
-            .any(|it| matches!(it.hold, Some(Hold::Refused(Refusal::Unplaced { .. }))));
+        let is_short = roster.head.applications.values().any(|it| {
+            let is_known = |it: &ClusterName| it.is_any() || input.fleet.contains_key(it);
+            roster.lacks_room(&it.name) && it.components.iter().all(|it| is_known(&it.cluster))
+        });
         let problem = match self.cap {
             None => Diagnostic::warning("nothing is rented without a spending cap")
                 .hint("set `max_hourly_cost` under [provision] in stowage.toml"),
@@ -238,6 +256,41 @@ pub fn hold_followers(
             has_held = true;
         }
     }
+    has_held
+}
+
+/// Holds what a cluster would refuse as soon as it is founded. Says whether there was any.
+pub fn hold_without_namespace(roster: &mut Roster, fleet: &Fleet) -> bool {
+    let unfounded = |it: &ClusterName| fleet.get(it).filter(|it| it.is_unfounded);
+    let active =
+        if fleet.values().any(|it| it.is_unfounded) { roster.active() } else { Vec::new() };
+    let written = active.iter().flat_map(|it| it.application.addressed()).map(|(it, _)| it);
+    let written: BTreeSet<_> = written.filter(|(_, key)| key.kind.is_namespace()).collect();
+    let lack = |((cluster, key), manifest): (Address, &Manifest)| {
+        let namespace = ObjectKey {
+            kind: GroupKind::new("", "Namespace"),
+            namespace: None,
+            name: key.namespace?,
+        };
+        let is_there = unfounded(&cluster)?.admission.has(&namespace)
+            || [cluster.clone(), ClusterName::any()]
+                .into_iter()
+                .any(|it| written.contains(&(it, namespace.clone())));
+        let problem = Diagnostic::error(format!(
+            "the cluster `{cluster}` will be new, and lack the namespace `{}`",
+            namespace.name
+        ));
+        (!is_there)
+            .then(|| problem.at(&manifest.position).hint("add a Namespace object that goes there"))
+    };
+    let lacking = active
+        .iter()
+        .filter_map(|it| Some((&it.application.name, it.application.addressed().find_map(lack)?)));
+    let lacking = lacking.collect_vec();
+    let has_held = !lacking.is_empty();
+    lacking
+        .into_iter()
+        .for_each(|(name, problem)| _ = roster.hold(name, Hold::INVALID, vec![problem]));
     has_held
 }
 

@@ -146,6 +146,11 @@ impl<'a> Roster<'a> {
         active
     }
 
+    pub fn lacks_room(&self, name: &AppName) -> bool {
+        let hold = self.entries.get(name).and_then(|it| it.hold);
+        matches!(hold, Some(Hold::Refused(Refusal::Unplaced { .. })))
+    }
+
     pub fn is_held(&self, name: &AppName) -> bool {
         self.entries.get(name).is_some_and(|entry| entry.hold.is_some())
     }

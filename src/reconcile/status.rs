@@ -312,10 +312,10 @@ impl StatusReport {
 impl Unhealthy {
     fn of(address: &Address, live: Option<&Sighting>, cluster: Option<&Snapshot>) -> Option<Self> {
         let is_blocked = cluster.is_some_and(|it| it.blocked.contains(&address.1));
-        let unseen = if cluster.is_some_and(Snapshot::is_reachable) {
-            "it has not been found"
-        } else {
-            "its cluster cannot be reached"
+        let unseen = match cluster.map(Snapshot::is_reachable) {
+            Some(true) => "it has not been found",
+            Some(false) => "its cluster cannot be reached",
+            None => "its cluster is not there",
         };
         let (reason, failed) = match live.map_or(Health::Waiting(unseen), |it| it.health) {
             Health::Healthy => return None,

@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use super::decide::World;
 use super::prune;
 use super::roster::Roster;
-use crate::fleet::{
-    ClusterName, MACHINE_LABEL, Machines, Node, Replicas, Snapshot, UNPINNED_NAMESPACES,
-};
-use crate::plan::{Plan, may_use};
+use crate::fleet::{ClusterName, Machines, Snapshot};
+use crate::plan::{Plan, may_use, tenant};
 
 #[derive(Clone, PartialEq)]
 pub enum Tenancy {
@@ -32,7 +30,7 @@ pub fn judge(
             _ if components.any(|it| it.cluster == *cluster) => Tenancy::Needed,
             Some(snapshot) if !snapshot.is_reachable() => Tenancy::Needed,
             Some(snapshot) => claim(cluster, snapshot, roster, world)
-                .or_else(|| tenant(snapshot, machines))
+                .or_else(|| tenant(snapshot, machines, |_| false))
                 .map_or(Tenancy::Vacant, Tenancy::Kept),
             None => Tenancy::Vacant,
         }
@@ -50,7 +48,7 @@ fn claim(
 ) -> Option<String> {
     // Without the cluster its fault would not show, and the cluster would be founded again.
     let held = roster.head.applications.values().find(|it| {
-        roster.is_held(&it.name) && may_use(it, cluster, snapshot)
+        roster.is_held(&it.name) && !roster.lacks_room(&it.name) && may_use(it, cluster, snapshot)
             || past.barred.get(&it.name).is_some_and(|it| it.contains(cluster))
     });
     let leftovers = prune::leftovers(roster.head, inventory);
@@ -64,25 +62,4 @@ fn claim(
     (object.map(|(_, key)| key.to_string()))
         .or(guest.map(|(name, _)| format!("the machine {name}")))
         .or(held.map(|it| format!("`{}`, which cannot be applied yet", it.name)))
-}
-
-/// What is in a cluster besides its own parts and these machines.
-pub fn tenant(snapshot: &Snapshot, machines: &Machines) -> Option<String> {
-    let is_made = |node: &Node| {
-        let label = node.labels.get(MACHINE_LABEL).map(String::as_str);
-        machines
-            .iter()
-            .any(|(own, it)| *it.node_name(own) == node.name || label == Some(own.as_str()))
-    };
-    let workload = snapshot.workloads.iter().find(|(key, it)| {
-        !matches!(it.replicas, Replicas::OnEveryNode | Replicas::Finished)
-            && !UNPINNED_NAMESPACES.contains(&key.namespace.as_deref().unwrap_or_default())
-    });
-    (snapshot.admission.volumes().next().map(|it| it.key().to_string()))
-        .or(workload.map(|(key, _)| key.to_string()))
-        .or(snapshot
-            .nodes
-            .values()
-            .find(|it| !is_made(it))
-            .map(|it| format!("the node {}", it.name)))
 }

@@ -74,6 +74,12 @@ pub enum IntentState {
     Broken,
 }
 
+impl Division {
+    pub fn has(&self, cluster: &ClusterName) -> bool {
+        self.workloads.values().any(|it| it.contains_key(cluster))
+    }
+}
+
 impl Area {
     /// The node-affinity term that selects it.
     pub(super) fn term(&self) -> Value {

@@ -92,10 +92,11 @@ impl<'a> Unit<'a> {
             !live.contains_key(it)
                 || !terrain.clusters[*it].snapshot.workloads.contains_key(&piece.key)
         });
+        let ending = origin.input.past.ending.as_ref().and_then(|it| terrain.number_of(it));
         let lacks = lacking(&piece, components, is_opted_in, origin)
             .into_iter()
             .filter(|it| !live.contains_key(it) && demands[*it].is_some());
-        let shut: BTreeSet<usize> = lacks.chain(barred).collect();
+        let shut: BTreeSet<usize> = lacks.chain(barred).chain(ending).collect();
         shut.iter().for_each(|it| demands[*it] = None);
         let is_scaled_there = |cluster: &usize| {
             let autoscalers = &terrain.clusters[*cluster].snapshot.autoscalers;

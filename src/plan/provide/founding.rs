@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::diagnostic::Diagnostic;
-use crate::fleet::{AppName, ClusterName, Snapshot};
+use crate::fleet::{
+    AppName, ClusterName, MACHINE_LABEL, Machines, Node, ObjectKey, Snapshot, is_system_namespace,
+};
 use crate::plan::{ApplicationPlan, PlanInput, Refusal};
 use crate::render::Application;
 
@@ -19,11 +21,12 @@ pub fn refuse_homeless(input: &PlanInput, plans: &mut BTreeMap<AppName, Applicat
         let plan = plan.filter(|it| it.refusal != Some(Refusal::Invalid));
         let Some((component, plan)) = homeless.zip(plan) else { continue };
         let problem = Diagnostic::error(format!(
-            "`{}` is to go to the cluster `{}`, and no offer founds that with room for it",
+            "`{}` is to go to the cluster `{}`, which is not there",
             component.name, component.cluster
         ));
         let position = component.manifests.first().map(|it| it.position.clone());
-        let hint = "see to the offers' sizes and limits, and to the cap";
+        let hint =
+            "no offer can found it now, with room for this; the warnings about offers say why";
         plan.problems.retain(|it| !it.is_error());
         plan.refuse(
             Refusal::Unplaced { proven: false },
@@ -36,4 +39,28 @@ pub fn refuse_homeless(input: &PlanInput, plans: &mut BTreeMap<AppName, Applicat
 pub fn may_use(application: &Application, cluster: &ClusterName, snapshot: &Snapshot) -> bool {
     application.components.iter().any(|it| it.cluster == *cluster)
         || application.placement.iter().any(|it| it.allows(cluster, &snapshot.settings))
+}
+
+/// What is in a cluster besides its own parts, these machines, and the workloads that `may_leave`.
+pub fn tenant(
+    snapshot: &Snapshot,
+    machines: &Machines,
+    may_leave: impl Fn(&ObjectKey) -> bool,
+) -> Option<String> {
+    let is_made = |node: &Node| {
+        let label = node.labels.get(MACHINE_LABEL).map(String::as_str);
+        machines
+            .iter()
+            .any(|(own, it)| *it.node_name(own) == node.name || label == Some(own.as_str()))
+    };
+    let workload = snapshot.workloads.keys().find(|it| {
+        !is_system_namespace(it.namespace.as_deref().unwrap_or_default()) && !may_leave(it)
+    });
+    (snapshot.admission.volumes().next().map(|it| it.key().to_string()))
+        .or(workload.map(ToString::to_string))
+        .or(snapshot
+            .nodes
+            .values()
+            .find(|it| !is_made(it))
+            .map(|it| format!("the node {}", it.name)))
 }

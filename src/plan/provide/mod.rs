@@ -8,13 +8,14 @@ mod founding;
 mod furnish;
 mod nesting;
 mod outcome;
+mod retreat;
 mod shortlist;
 mod spare;
 mod trial;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::founding::{may_use, refuse_homeless};
+pub use self::founding::{may_use, refuse_homeless, tenant};
 pub use self::furnish::furnish;
 pub use self::spare::{has_room_elsewhere, spare};
 
@@ -46,10 +47,16 @@ pub fn provide(input: &PlanInput, market: &Market) -> Provided {
         let plan = super::plan(&PlanInput { fleet: &fleet, past, ..input.clone() });
         Provided { plan, setting: Some((fleet, past.clone())), new }
     };
-    let present = match market.machines.is_empty() {
+    let mut present = match market.machines.is_empty() {
         true => Provided { plan: super::plan(input), setting: None, new: Machines::new() },
         false => planned(Machines::new(), input.past),
     };
+    if let Some((fleet, past)) = &mut present.setting
+        && let Some(better) =
+            retreat::retreat(&PlanInput { fleet, ..input.clone() }, &present.plan, market.machines)
+    {
+        (present.plan, *past) = better;
+    }
     let fleet = present.setting.as_ref().map_or(input.fleet, |(it, _)| it);
     if market.offers.is_empty() || !could_do_better(&present.plan, fleet, market.machines) {
         return present;

@@ -47,6 +47,12 @@ impl Wants {
     }
 }
 
+/// The weight of the soft intents that it gives up.
+pub fn forgone(plan: &Plan) -> f64 {
+    let intents = plan.accepted().flat_map(|(_, it)| &it.divided).flat_map(|it| &it.intents);
+    intents.filter(|it| it.state == IntentState::GivenUp).filter_map(|it| it.weight).sum()
+}
+
 impl Trial {
     pub fn beats(&self, other: &Self) -> bool {
         let saving = other.cost - self.cost;

@@ -8,13 +8,13 @@ use serde_json::json;
 use super::Market;
 use super::demand::{self, Classes, Kind};
 use super::furnish::{furnish, hosting, used};
-use super::outcome::{Trial, Wants};
+use super::outcome::{Trial, Wants, forgone};
 use super::shortlist::shortlist;
 use crate::fleet::{
     AppName, ClusterName, Fleet, Lodging, MACHINE_LABEL, Machine, MachineState, Machines, NodeName,
     OFFER_LABEL, Object, Price, SYSTEM_NAMESPACE, json, pod_template_path,
 };
-use crate::plan::{IntentState, Mode, Plan, PlanInput};
+use crate::plan::{Mode, Plan, PlanInput};
 use crate::render::{Application, Component};
 use crate::repo::{Manifest, PlacementSettings};
 use crate::supply::{Host, Hosting, Offer};
@@ -272,10 +272,7 @@ impl<'t, 'a> Trier<'t, 'a> {
         let is_proven = plan.cost.objective == plan.cost.objective_bound
             && paid == 0.0
             && plan.accepted().all(|(_, it)| !it.is_unproven);
-        let forgone = plan.accepted().flat_map(|(_, it)| &it.divided).flat_map(|it| &it.intents);
-        let forgone: f64 =
-            forgone.filter(|it| it.state == IntentState::GivenUp).filter_map(|it| it.weight).sum();
-        let cost = plan.cost.objective - paid + forgone;
+        let cost = plan.cost.objective - paid + forgone(&plan);
         Some(Trial { new: used(&new, &plan), wants: Wants::of(&plan), cost, is_proven, plan })
     }
 

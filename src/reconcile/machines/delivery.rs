@@ -10,7 +10,6 @@ use crate::cluster::health::{self, Health};
 use crate::cluster::{Cluster, ClusterError, Lesson, MachineRecord, Write, ownership, set_costs};
 use crate::fleet::{MachineState, Node, NodeName, Object, json};
 use crate::reconcile::upkeep::Upkeep;
-use crate::render::Scopes;
 use crate::supply::HOST_PLACEHOLDER;
 
 const SET_ASIDE_FOR: Duration = Duration::from_hours(1);
@@ -24,10 +23,14 @@ impl Upkeep<'_> {
         lesson
     }
 
+    pub(super) fn set_aside(&mut self, record: &MachineRecord, why: &str) {
+        self.lesson(record).set_aside = Some((self.now + SET_ASIDE_FOR, why.to_owned()));
+    }
+
     /// One that has delivered before may hold pods or data, so it goes only by the usual way.
     fn give_up(&mut self, name: &NodeName, record: &mut MachineRecord, why: String) {
-        let (why, until) = (self.draft.redactor.text(&why), self.now + SET_ASIDE_FOR);
-        self.lesson(record).set_aside = Some((until, why.clone()));
+        let why = self.draft.redactor.text(&why);
+        self.set_aside(record, &why);
         let node = self.node_of(name, record).filter(|it| it.ready);
         let has_pods = |node: &Node| {
             self.draft.fleet[&record.machine.build.cluster]
@@ -35,8 +38,7 @@ impl Upkeep<'_> {
                 .iter()
                 .any(|it| it.node == node.name && !it.is_daemon())
         };
-        let is_in_use =
-            node.is_some_and(has_pods) && !record.machine.build.founds || self.holds_data(record);
+        let is_in_use = node.is_some_and(has_pods) || self.holds_data(record);
         self.enter(
             name,
             record,
@@ -52,11 +54,7 @@ impl Upkeep<'_> {
         record: &mut MachineRecord,
         host: Option<NodeName>,
     ) -> Result<()> {
-        let scopes = Scopes::built_in()
-            .with(maker.kinds().cluster_wide())
-            .within(maker.confined_to.as_deref());
         for object in &mut record.objects {
-            scopes.set_namespace(object, &scopes.namespace);
             host.iter().for_each(|host| {
                 json::edit_texts(&mut object.0, &mut |text| {
                     *text = text.replace(HOST_PLACEHOLDER, host.as_str())

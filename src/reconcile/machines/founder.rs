@@ -1,30 +1,51 @@
 //! A machine that founds a cluster. To release it is to end that cluster.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::cluster::{Cluster, MachineRecord};
 use crate::fleet::{ClusterName, MachineState, NodeName};
+use crate::plan::may_use;
 use crate::reconcile::tenancy::Tenancy;
 use crate::reconcile::upkeep::Upkeep;
 
 impl Upkeep<'_> {
-    /// It is not drained, and the loss of its node does not end it, as the others may hold data.
-    pub(super) fn keep_founder(
+    /// The loss of its node does not end it, as the others may hold data.
+    pub(super) fn keep_founder(&self, name: &NodeName, record: &mut MachineRecord) {
+        let node = self.node_of(name, record);
+        record.machine.node = node.map(|it| it.name.clone()).or(record.machine.node.take());
+        let tenancy = self.draft.decision.provision.tenancies.get(&record.machine.build.cluster);
+        record.has_served |= tenancy == Some(&Tenancy::Needed);
+        record.reason = match tenancy {
+            Some(Tenancy::Kept(what)) => Some(format!("its cluster is kept for {what}")),
+            _ => node.is_none_or(|it| !it.ready).then(|| "its node is not ready".to_owned()),
+        };
+    }
+
+    /// A plan sees only some kinds, so all are looked at before the cluster goes.
+    pub(super) async fn end_founder(
         &mut self,
         name: &NodeName,
         record: &mut MachineRecord,
-        is_idle: bool,
-    ) {
-        if is_idle {
-            return self.enter(name, record, MachineState::Releasing, None);
+    ) -> Result<()> {
+        let (draft, cluster) = (self.draft, record.machine.build.cluster.clone());
+        if let Some(live) = self.cluster(&cluster)
+            && let Some(key) =
+                live.first_content().await.context("its cluster cannot be searched")?
+        {
+            record.reason = Some(format!("its cluster is kept for {key}"));
+            return Ok(());
         }
-        let node = self.node_of(name, record).map(|it| it.name.clone());
-        record.machine.node = node.or(record.machine.node.take());
-        let tenancies = &self.draft.decision.provision.tenancies;
-        record.reason = match tenancies.get(&record.machine.build.cluster) {
-            Some(Tenancy::Kept(what)) => Some(format!("its cluster is kept for {what}")),
-            _ => None,
-        };
+        // Otherwise the same would be founded again, and be as useless.
+        let roster = &draft.decision.roster;
+        let let_down =
+            draft.fleet.get(&cluster).filter(|_| !record.has_served).and_then(|snapshot| {
+                let mut all = roster.head.applications.values();
+                all.find(|it| roster.lacks_room(&it.name) && may_use(it, &cluster, snapshot))
+            });
+        let why = let_down.map(|it| format!("its cluster came without room for `{}`", it.name));
+        why.iter().for_each(|why| self.set_aside(record, why));
+        self.enter(name, record, MachineState::Releasing, why);
+        Ok(())
     }
 
     /// While its cluster cannot be seen, only its removal by hand ends it.
@@ -34,13 +55,10 @@ impl Upkeep<'_> {
         name: &NodeName,
         record: &mut MachineRecord,
     ) -> Result<()> {
-        if self.clusters.is_given(&record.machine.build.cluster) {
+        if self.clusters.is_given(&record.machine.build.cluster)
+            || super::last_object(maker, name, record).await?.is_some()
+        {
             return Ok(());
-        }
-        for object in &record.objects {
-            if maker.get(&object.key(), None).await?.is_some() {
-                return Ok(());
-            }
         }
         let why = "its objects and its cluster's Secret have been deleted".to_owned();
         self.enter(name, record, MachineState::Releasing, Some(why));
@@ -52,9 +70,10 @@ impl Upkeep<'_> {
         match self.clusters.unreached().get(cluster) {
             Some(why) => format!("its cluster cannot be reached: {why}"),
             None if self.clusters.is_given(cluster) => "its cluster has not been read".to_owned(),
-            None => format!(
-                "no Secret gives the cluster `{cluster}`; --cluster-secret says where to look"
-            ),
+            None => match self.clusters.announced().find(|(it, _)| it == cluster) {
+                Some((_, secret)) => format!("{secret} has not come"),
+                None => format!("no --cluster-secret names the cluster `{cluster}`"),
+            },
         }
     }
 

@@ -8,13 +8,13 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Decision;
-use super::tenancy::tenant;
 use super::upkeep::Upkeep;
 use crate::cluster::{Cluster, ClusterError, Inventory, MachineRecord, ownership};
 use crate::fleet::{
     Build, ClusterName, MACHINE_LABEL, MachineState, Moment, Node, NodeName, Object, OfferName,
     Price,
 };
+use crate::render::Scopes;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MachineStatus {
@@ -59,6 +59,7 @@ pub fn order(
             timeout: offer.timeout,
             since: now,
             idle_since: None,
+            has_served: false,
             reason: None,
         });
     }
@@ -119,6 +120,13 @@ impl Upkeep<'_> {
         if !self.is_in_sight(&cluster) {
             return self.miss_founder(maker, name, record).await.map(|()| false);
         }
+        // After a crash they may be there already, and must be found whatever comes next.
+        if record.machine.state == MachineState::Planned {
+            let scopes = Scopes::built_in()
+                .with(maker.kinds().cluster_wide())
+                .within(maker.confined_to.as_deref());
+            record.objects.iter_mut().for_each(|it| scopes.set_namespace(it, &scopes.namespace));
+        }
         let is_spare = self.draft.decision.provision.spare.contains(name) && self.may_let_go();
         record.idle_since = is_spare.then(|| record.idle_since.unwrap_or(self.now));
         let settings = &self.draft.decision.roster.head.config;
@@ -137,29 +145,39 @@ impl Upkeep<'_> {
         });
         let is_missing = record.machine.build.is_node() && self.node_of(name, record).is_none();
         let mut others = self.inventory.machines.iter();
-        let must_wait = others.any(|(name, it)| {
+        let awaited = others.find(|(name, it)| {
             it.machine.is_awaited() && record.machine.rests_on(name, &it.machine)
         });
+        let awaited = awaited.map(|(name, _)| format!("it waits for {name}"));
+        let host = host.and_then(|it| it.node).or(record
+            .machine
+            .lodging
+            .as_ref()
+            .map(|it| it.host.clone()));
         match record.machine.state {
             MachineState::Releasing => return self.release(maker, name, record).await,
             _ if self.inventory.is_dissolving(&cluster) => {
                 self.enter(name, record, MachineState::Releasing, Some("its cluster goes".into()))
             }
             MachineState::Planned if founds && self.clusters.is_given(&cluster) => {
-                self.say(format!(
-                    "machine {name} is not made, as the cluster `{cluster}` is there"
-                ));
-                return Ok(true);
+                if last_object(maker, name, record).await?.is_none() {
+                    self.say(format!(
+                        "machine {name} is not made, as the cluster `{cluster}` is there"
+                    ));
+                    return Ok(true);
+                }
+                self.make(maker, name, record, host).await?;
             }
-            MachineState::Ready if founds => self.keep_founder(name, record, is_idle),
+            MachineState::Making | MachineState::Ready if founds && is_idle => {
+                self.end_founder(name, record).await?
+            }
+            MachineState::Ready if founds => self.keep_founder(name, record),
             MachineState::Planned | MachineState::Making
                 if has_lost_host && !self.holds_data(record) =>
             {
                 self.enter(name, record, MachineState::Releasing, Some("its host has gone".into()))
             }
-            MachineState::Making
-                if is_idle && !founds && !is_missing && record.machine.node.is_some() =>
-            {
+            MachineState::Making if is_idle && !is_missing && record.machine.node.is_some() => {
                 self.enter(name, record, MachineState::Draining, None)
             }
             MachineState::Planned | MachineState::Making if is_idle => {
@@ -175,15 +193,10 @@ impl Upkeep<'_> {
                     )
                 }
             }
-            MachineState::Planned if is_spare || must_wait => record.since = self.now,
-            MachineState::Planned => {
-                let host = host.and_then(|it| it.node).or(record
-                    .machine
-                    .lodging
-                    .as_ref()
-                    .map(|it| it.host.clone()));
-                self.make(maker, name, record, host).await?;
+            MachineState::Planned if is_spare || awaited.is_some() => {
+                (record.since, record.reason) = (self.now, awaited)
             }
+            MachineState::Planned => self.make(maker, name, record, host).await?,
             MachineState::Making => self.await_delivery(maker, name, record).await?,
             MachineState::Ready if is_missing && self.holds_data(record) => {
                 record.reason = Some("its node has gone, and it is kept for a local volume".into())
@@ -250,12 +263,10 @@ impl Upkeep<'_> {
         nodes.get(record.machine.node_name(name)).or_else(labelled)
     }
 
-    /// A founder holds all that is in its cluster.
+    /// A founder whose cluster answers may hold anything.
     fn holds_data(&self, MachineRecord { machine, .. }: &MachineRecord) -> bool {
-        let machines = &self.draft.decision.provision.machines;
-        self.draft.fleet.get(&machine.build.cluster).is_some_and(|it| {
-            machine.holds_data(it) || machine.build.founds && tenant(it, machines).is_some()
-        })
+        let snapshot = self.draft.fleet.get(&machine.build.cluster);
+        snapshot.is_some_and(|it| machine.build.founds || machine.holds_data(it))
     }
 
     /// Git may have changed while it waited for its host.
@@ -303,18 +314,13 @@ impl Upkeep<'_> {
         if self.inventory.machines.values().any(|it| it.machine.rests_on(name, &record.machine)) {
             return Ok(false);
         }
-        for object in record.objects.iter().rev() {
-            let live = match maker.get(&object.key(), None).await {
-                Err(ClusterError::NotServed { .. }) => None,
-                live => live?,
-            };
-            if let Some(live) = live.filter(|it| is_of(it, name, maker)) {
-                if live.metadata("deletionTimestamp").is_none() {
-                    maker.delete(&live).await?;
-                }
-                if maker.get(&object.key(), None).await?.is_some() {
-                    return Ok(false);
-                }
+        for _ in &record.objects {
+            let Some(live) = last_object(maker, name, record).await? else { break };
+            if live.metadata("deletionTimestamp").is_none() {
+                maker.delete(&live).await?;
+            }
+            if maker.get(&live.key(), None).await?.is_some() {
+                return Ok(false);
             }
         }
         if let Some((cluster, node)) =
@@ -330,6 +336,24 @@ impl Upkeep<'_> {
         self.say(format!("machine {name} is released"));
         Ok(true)
     }
+}
+
+/// Of those that Stowage has made for it, and that are still there.
+async fn last_object(
+    maker: &Cluster,
+    name: &NodeName,
+    record: &MachineRecord,
+) -> Result<Option<Object>> {
+    for object in record.objects.iter().rev() {
+        let live = match maker.get(&object.key(), None).await {
+            Err(ClusterError::NotServed { .. }) => None,
+            live => live?,
+        };
+        if let Some(live) = live.filter(|it| is_of(it, name, maker)) {
+            return Ok(Some(live));
+        }
+    }
+    Ok(None)
 }
 
 fn is_of(live: &Object, machine: &NodeName, cluster: &Cluster) -> bool {

@@ -1,5 +1,6 @@
 # A virtual machine on the host that the plan has chosen, for an offer with `runsOn`.
 # An offer gives `image`. The Secret has the cloud-init data, which joins the machine under its host name.
+# The disk outlasts a restart, which takes the Containerized Data Importer and a default storage class.
 apiVersion: stowage.dev/v1
 kind: OfferTemplate
 metadata:
@@ -8,6 +9,7 @@ spec:
   parameters:
     namespace: default
     secret: cloud-init
+    disk: 20Gi
   objects:
     - apiVersion: kubevirt.io/v1
       kind: VirtualMachine
@@ -16,6 +18,15 @@ spec:
         namespace: ${parameters.namespace}
       spec:
         runStrategy: Always
+        dataVolumeTemplates:
+          - metadata:
+              name: ${stowage.name}
+            spec:
+              source:
+                registry: {url: "docker://${parameters.image}"}
+              storage:
+                resources:
+                  requests: {storage: "${parameters.disk}"}
         template:
           metadata:
             labels:
@@ -41,8 +52,8 @@ spec:
                     disk: {bus: virtio}
             volumes:
               - name: system
-                containerDisk:
-                  image: ${parameters.image}
+                dataVolume:
+                  name: ${stowage.name}
               - name: setup
                 cloudInitNoCloud:
                   secretRef:
