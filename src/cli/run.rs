@@ -144,8 +144,8 @@ impl Replica {
                 ranges: args.device_range,
                 join: args.join_command,
                 leave: args.leave_command,
-                guard_image: args.guard_image,
             },
+            guard_image: args.guard_image,
         };
         let (pod, reconciler) = (args.pod, None);
         let clusters = Clusters::around(cluster, &args.cluster.connection()).await?;

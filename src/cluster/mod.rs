@@ -40,7 +40,7 @@ pub use api::Write;
 pub use approvals::Approvals;
 pub use control::Suspension;
 pub use error::ClusterError;
-pub use guard::Guard;
+pub use guard::{Guard, is_system_helper};
 pub use holdings::{DeviceRecord, DeviceState, Lesson, MachineRecord};
 pub use inventory::{
     Agreement, Consent, Fallback, Inventory, InventoryEntry, JobRun, MoveRecord, Outage, Passage,

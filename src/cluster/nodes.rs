@@ -26,10 +26,7 @@ impl Cluster {
 
     pub async fn set_closed(&self, name: &NodeName, is_closed: bool) -> Result<(), ClusterError> {
         match self.node(name).await? {
-            Some(node) => {
-                self.edit_node(&node, |it| set_taint(it, CLOSED_TAINT, is_closed.then_some("")))
-                    .await
-            }
+            Some(node) => self.edit_node(&node, |it| set_taint(it, CLOSED_TAINT, is_closed)).await,
             None => Ok(()),
         }
     }
@@ -39,10 +36,10 @@ pub fn blank_node(name: &NodeName) -> Object {
     Object(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}}))
 }
 
-pub fn set_taint(node: &mut Object, key: &str, value: Option<&str>) {
+pub fn set_taint(node: &mut Object, key: &str, is_wanted: bool) {
     let old = json::items(node.at(&["spec", "taints"]));
-    if old.iter().find(|it| it["key"] == key).map(|it| json::text(&it["value"])) != value {
-        let own = value.map(|value| json!({"key": key, "value": value, "effect": "NoSchedule"}));
+    if old.iter().any(|it| it["key"] == key) != is_wanted {
+        let own = is_wanted.then(|| json!({"key": key, "effect": "NoSchedule"}));
         let taints: Value = old.iter().filter(|it| it["key"] != key).cloned().chain(own).collect();
         node.set(&["spec", "taints"], taints);
     }

@@ -23,7 +23,6 @@ pub struct Access {
     /// The files are read at each use.
     pub join: Option<PathBuf>,
     pub leave: Option<PathBuf>,
-    pub guard_image: String,
 }
 
 pub struct Visit {

@@ -10,8 +10,11 @@ use super::{ClusterName, Labels, Node, NodeName, OfferName, Price, Resources, Ta
 pub const MACHINE_LABEL: &str = "stowage.dev/machine";
 pub const OFFER_LABEL: &str = "stowage.dev/offer";
 /// Keeps new pods off a machine or a device. A cordon is left to people.
-/// In a plan, a toleration of every taint covers it only for DaemonSets.
 pub const CLOSED_TAINT: &str = "stowage.dev/closed";
+/// Also a label, of the devices that only some applications may use.
+pub const RESERVED_TAINT: &str = "stowage.dev/reserved";
+/// A toleration of every taint covers these only for DaemonSets, as a device's guard sees to.
+pub const STRICT_TAINTS: [&str; 2] = [CLOSED_TAINT, RESERVED_TAINT];
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 

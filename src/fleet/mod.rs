@@ -32,7 +32,7 @@ pub use admission::Admission;
 pub use fingerprint::{Fingerprint, Locked, Seal, SealKey};
 pub use machine::{
     ARCHITECTURE_LABEL, Build, CLOSED_TAINT, Lodging, MACHINE_LABEL, Machine, MachineState,
-    Machines, OFFER_LABEL,
+    Machines, OFFER_LABEL, RESERVED_TAINT, STRICT_TAINTS,
 };
 pub use measured::{Measured, Measurements, annotate};
 pub use membership::{ByPlace, ClusterSettings, Contact, describe, stands_for};

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::pod::{has_finished, is_marked_to_stay};
 use super::shape::container_requests;
 use super::{
-    Admission, GroupKind, NodeName, Object, ObjectKey, PodShape, Resources, Toleration,
-    UNPINNED_LABEL, UNPINNED_NAMESPACES, json,
+    Admission, GroupKind, NodeName, Object, ObjectKey, PodShape, Resources, STRICT_TAINTS,
+    Toleration, UNPINNED_LABEL, UNPINNED_NAMESPACES, json,
 };
 
 /// On a pod template, such as `a=2,b=1`: the most replicas that each node takes. Others take none.
@@ -85,13 +85,11 @@ impl Workload {
                 }),
             );
             let tolerations = &mut shape.node_rules.tolerations;
-            let of_all =
-                tolerations.iter().filter(|it| it.key.is_empty()).cloned().collect::<Vec<_>>();
-            tolerations.extend(
-                of_all
-                    .into_iter()
-                    .map(|it| Toleration { key: super::CLOSED_TAINT.to_owned(), ..it }),
-            );
+            let of_all = tolerations.iter().filter(|it| it.key.is_empty());
+            let strict = of_all.flat_map(|it| {
+                STRICT_TAINTS.map(|key| Toleration { key: key.to_owned(), ..it.clone() })
+            });
+            tolerations.extend(strict.collect::<Vec<_>>());
         }
         let volumes = json::items(&template["spec"]["volumes"]);
         let mut has_open_claim = false;

@@ -16,7 +16,8 @@ use crate::plan::{
     self, CheckedPlan, Demand, Demands, Mode, Past, Plan, PlanInput, Provided, Refusal,
 };
 use crate::policy::Case;
-use crate::render::Application;
+use crate::render::{Application, reservations};
+use crate::supply::PASS_LABEL;
 
 /// Everything besides the repository that a decision depends on.
 pub struct World<'a> {
@@ -55,6 +56,10 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
     let widened = super::provision::with_unfounded(roster.head, world);
     let fleet = widened.as_ref().unwrap_or(world.fleet);
     let mut shop = Shop::open(roster.head, fleet, world);
+    let (users, mut running) =
+        (roster.head.supply.users(), fleet.values().flat_map(|it| it.workloads.values()));
+    let has_passes =
+        !users.is_empty() || running.any(|it| it.shape.labels.contains_key(PASS_LABEL));
     loop {
         let active = roster.active();
         let astray: Vec<_> = active
@@ -73,8 +78,13 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
         }
         let mut leaving = prune::leaving(&roster, world.inventory);
         let common = Demands::from(Demand::from(world.metrics.clone()));
+        let carry_over = |it: &Version| reservations::carry_over(it.application, &users, fleet);
+        let carried: Vec<_> = active.iter().map(|it| has_passes.then(|| carry_over(it))?).collect();
+        let applications = active.iter().zip(&carried);
         let input = PlanInput {
-            applications: active.iter().map(|version| version.application).collect(),
+            applications: applications
+                .map(|(it, carried)| carried.as_ref().unwrap_or(it.application))
+                .collect(),
             keeping_size: active
                 .iter()
                 .filter(|version| version.keeps_size)

@@ -52,7 +52,6 @@ mod steering;
 mod step;
 mod survey;
 mod sweep;
-mod tenancy;
 mod upkeep;
 mod verdicts;
 mod workflows;

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::apply::apply;
 use super::context::Context;
-use super::devices::Visits;
+use super::devices::{Guards, Visits};
 use super::draft::{Caches, Draft, Pace, Situation, draft};
 use super::due::due_steps;
 use super::events::Events;
@@ -52,6 +52,7 @@ pub struct Settings {
     pub agents: Arc<Register>,
     pub steering: Option<Webhook>,
     pub devices: crate::device::Access,
+    pub guard_image: String,
 }
 
 pub struct Reconciler {
@@ -69,6 +70,7 @@ pub struct Reconciler {
     steering: Option<Steering>,
     past: Past,
     visits: Visits,
+    guards: Guards,
     revisions: Revisions,
     /// As the last pass left it, if that ended well.
     inventory: Option<Arc<Inventory>>,
@@ -95,6 +97,7 @@ impl Reconciler {
             journal: Journal::default(),
             past: Past::default(),
             visits: Visits::new(settings.devices.clone()),
+            guards: Guards::new(settings.guard_image.clone()),
             inventory: None,
             discovered: Instant::now(),
             source,
@@ -299,7 +302,7 @@ impl Reconciler {
         }
         // A shard is shown no devices, which must not be taken for their removal.
         if self.settings.shard.is_none() {
-            upkeep.tend_devices(&mut self.visits, &self.caches.verdicts).await?;
+            upkeep.tend_devices(&mut self.visits, &mut self.guards, &self.caches.verdicts).await?;
         }
         let tended = upkeep.outcome;
         if inventory.has_news_for(&stored) || !tended.lines.is_empty() {

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::draft::Draft;
 use super::moves;
-use crate::cluster::{Cluster, Clusters, Inventory, Suspension, Write};
+use crate::cluster::{Cluster, ClusterError, Clusters, Inventory, Suspension, Write};
 use crate::fleet::{
     CLOSED_TAINT, ClusterName, MOVING_ANNOTATION, Moment, Node, NodeName, Object, has_finished,
     owner,
@@ -138,30 +138,47 @@ impl<'a> Upkeep<'a> {
             {
                 continue;
             }
-            let Some(pod) = cluster
-                .get(&seen.key(), None)
-                .await?
-                .filter(|it| it.at(&["spec", "nodeName"]) == name.as_str())
-            else {
-                continue;
+            // One that cannot be touched must not shield the others.
+            waits_for = match self.dislodge(cluster, name, seen, is_urgent).await {
+                Err(error) if error.downcast_ref().is_some_and(ClusterError::is_fatal) => {
+                    return Err(error);
+                }
+                Err(error) => Some(format!("{} cannot be removed: {error:#}", seen.key())),
+                Ok(hindrance) => hindrance.or(waits_for),
             };
-            if is_urgent {
-                cluster.delete(&pod).await?;
-            } else if let Err(error) = cluster.evict(&pod, Write::DryRun).await {
-                waits_for = Some(format!("a pod of {} cannot be evicted: {error}", address.1));
-            } else if let Some(chosen) =
-                moves::choose_departure(self.draft, self.inventory, address, &pod, name)
-            {
-                self.clusters.home.save_inventory(self.inventory).await?;
-                moves::begin(cluster, &chosen).await;
-            } else if let Some(why) = self.attachment(&cluster.name, &pod) {
-                waits_for = Some(format!("the pod {} {why}", pod.name()));
-            } else {
-                cluster.evict(&pod, Write::Real).await?;
-            }
         }
         self.outcome.has_more |= waits_for.is_some();
         Ok(waits_for)
+    }
+
+    /// Gives what keeps the pod on that node.
+    async fn dislodge(
+        &mut self,
+        cluster: &Cluster,
+        node: &NodeName,
+        seen: &Object,
+        is_urgent: bool,
+    ) -> Result<Option<String>> {
+        let (pod, address) =
+            (cluster.get(&seen.key(), None).await?, (cluster.name.clone(), owner(seen)));
+        let Some(pod) = pod.filter(|it| it.at(&["spec", "nodeName"]) == node.as_str()) else {
+            return Ok(None);
+        };
+        if is_urgent {
+            cluster.delete(&pod).await?;
+        } else if let Err(error) = cluster.evict(&pod, Write::DryRun).await {
+            return Ok(Some(format!("a pod of {} cannot be evicted: {error}", address.1)));
+        } else if let Some(chosen) =
+            moves::choose_departure(self.draft, self.inventory, address, &pod, node)
+        {
+            self.clusters.home.save_inventory(self.inventory).await?;
+            moves::begin(cluster, &chosen).await;
+        } else if let Some(why) = self.attachment(&cluster.name, &pod) {
+            return Ok(Some(format!("the pod {} {why}", pod.name())));
+        } else {
+            cluster.evict(&pod, Write::Real).await?;
+        }
+        Ok(None)
     }
 
     /// Why an eviction would end it, and not move it.

@@ -111,6 +111,7 @@ pub fn assemble<'a>(
         name_uniquely(declared, plain.into_iter().map(|(_, it)| it).chain(unreadable));
     if !repository.is_single_file {
         ports::connect(&mut applications);
+        problems.extend(reservations::unknown_users(&applications, &supply));
     }
     reservations::apply(&mut applications, &supply);
     conflicts::share(&mut applications);

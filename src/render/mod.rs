@@ -17,7 +17,7 @@ mod part;
 mod pieces;
 mod ports;
 mod releases;
-mod reservations;
+pub mod reservations;
 mod shard;
 mod sops;
 

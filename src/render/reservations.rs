@@ -1,51 +1,101 @@
-//! Lets only the applications that a device's terms name onto it.
+//! Gives a pass to the pods of the applications that a device's terms name.
+//!
+//! A pass says only whose pod it is, and each device's node says whom it takes. So a change of terms
+//! changes no template that has one already.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Application;
-use crate::fleet::{AppName, json, pod_template_path, require_nodes};
-use crate::supply::{RESERVED_KEY, Supply, pass_label};
+use crate::diagnostic::{Diagnostic, did_you_mean};
+use crate::fleet::{
+    AppName, Fleet, Object, ObjectKey, RESERVED_TAINT, json, pod_template_path, require_nodes,
+};
+use crate::supply::{PASS_LABEL, Pass, Supply};
 
-/// DaemonSets are left as they are, since a node needs those of its network.
+/// What cannot be changed once it exists gets its pass from `carry_over`.
 pub fn apply(applications: &mut BTreeMap<AppName, Application>, supply: &Supply) {
-    let reserved = supply
-        .devices
-        .values()
-        .filter_map(|it| it.reservation().zip(it.spec.terms.applications.as_ref()));
-    let reserved: BTreeMap<String, &BTreeSet<AppName>> = reserved.collect();
-    for application in applications.values_mut().filter(|_| !reserved.is_empty()) {
-        let (own, others): (Vec<&String>, Vec<&String>) =
-            reserved.keys().partition(|it| reserved[*it].contains(&application.name));
-        for object in application
-            .components
-            .iter_mut()
-            .flat_map(|it| &mut it.manifests)
-            .map(|it| &mut it.object)
-        {
-            let Some(template) =
-                pod_template_path(&object.kind()).filter(|_| !object.key().is_on_every_node())
-            else {
-                continue;
-            };
-            let path = [template, &["spec"]].concat();
-            let would_pass = |it: &Value| [RESERVED_KEY, ""].contains(&json::text(&it["key"]));
-            if !others.is_empty()
-                && json::items(&object.at(&path)["tolerations"]).iter().any(would_pass)
-            {
-                let rule = json!({"key": RESERVED_KEY, "operator": "NotIn", "values": others});
-                require_nodes(
-                    json::slot(&mut object.0, &path),
-                    &[json!({"matchExpressions": [rule]})],
-                );
-            }
-            for value in &own {
-                let toleration =
-                    json!({"key": RESERVED_KEY, "value": value, "effect": "NoSchedule"});
-                json::append(json::slot(&mut object.0, &path), &["tolerations"], [toleration]);
-                object.set(&[template, &["metadata", "labels", &pass_label(value)]].concat(), "");
+    for name in supply.users() {
+        let components = applications.get_mut(name).into_iter().flat_map(|it| &mut it.components);
+        for manifest in components.flat_map(|it| &mut it.manifests) {
+            if takes_pass(&manifest.object.key()) && !is_immutable(&manifest.object.key()) {
+                grant(&mut manifest.object, &Pass::of(name));
             }
         }
     }
+}
+
+/// The application with the passes that depend on what runs, if there are any. A workload keeps its
+/// pass when no device names it any more, or its pods would all restart; a Job keeps what it has.
+pub fn carry_over(
+    application: &Application,
+    users: &BTreeSet<&AppName>,
+    fleet: &Fleet,
+) -> Option<Application> {
+    let (is_named, mut changed) = (users.contains(&application.name), None);
+    for (part, component) in application.components.iter().enumerate() {
+        for (place, manifest) in component.manifests.iter().enumerate() {
+            let key = manifest.object.key();
+            if !takes_pass(&key) || is_named && !is_immutable(&key) {
+                continue;
+            }
+            let mut homes = fleet
+                .iter()
+                .filter(|(it, _)| component.cluster.is_any() || **it == component.cluster);
+            let pass = match homes.find_map(|(_, it)| it.workloads.get(&key)) {
+                Some(live) => Pass::among(&live.shape.labels)
+                    .filter(|it| is_immutable(&key) || *it == Pass::of(&application.name)),
+                None => is_named.then(|| Pass::of(&application.name)),
+            };
+            if let Some(pass) = pass {
+                let changed: &mut Application = changed.get_or_insert_with(|| application.clone());
+                grant(&mut changed.components[part].manifests[place].object, &pass);
+            }
+        }
+    }
+    changed
+}
+
+/// A slip there would reserve a device for nobody.
+pub fn unknown_users(
+    applications: &BTreeMap<AppName, Application>,
+    supply: &Supply,
+) -> Vec<Diagnostic> {
+    let named = supply.devices.values().flat_map(|device| {
+        device.spec.terms.applications.iter().flatten().map(|it| (&device.name, it))
+    });
+    let warning = |(device, name): (_, &AppName)| {
+        Diagnostic::warning(format!(
+            "the device `{device}` is for `{name}`, which is no application"
+        ))
+        .hint(did_you_mean(name.as_str(), applications.keys().map(AppName::as_str)))
+    };
+    named.filter(|(_, it)| !applications.contains_key(it)).map(warning).collect()
+}
+
+/// DaemonSets are left as they are, since a node needs those of its network.
+fn takes_pass(key: &ObjectKey) -> bool {
+    pod_template_path(&key.kind).is_some() && !key.is_on_every_node()
+}
+
+fn is_immutable(key: &ObjectKey) -> bool {
+    matches!(key.kind.pair(), ("batch", "Job") | ("", "Pod"))
+}
+
+fn grant(object: &mut Object, pass: &Pass) {
+    let template = pod_template_path(&object.kind()).unwrap_or_default();
+    let label = [template, &["metadata", "labels", PASS_LABEL]].concat();
+    if !object.at(&label).is_null() {
+        return;
+    }
+    object.set(&label, pass.as_str());
+    let spec = json::slot(&mut object.0, &[template, &["spec"]].concat());
+    let toleration = json!({"key": RESERVED_TAINT, "operator": "Exists", "effect": "NoSchedule"});
+    json::append(spec, &["tolerations"], [toleration]);
+    let term = |key: &str, operator: &str| json!({"matchExpressions": [{"key": key, "operator": operator}]});
+    require_nodes(
+        spec,
+        &[term(RESERVED_TAINT, "DoesNotExist"), term(&pass.node_label(), "Exists")],
+    );
 }

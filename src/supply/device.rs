@@ -1,22 +1,23 @@
 //! `kind: Device`: a machine that its owner asks to have joined.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::hours::{Span, Zone};
+use super::pass::{Pass, USER_PREFIX};
 use crate::diagnostic::Diagnostic;
 use crate::fleet::{
     AppName, ClusterName, JURISDICTION_LABEL, Labels, Moment, NodeName, Price, Quantity,
-    REGION_LABEL, TIER_LABEL, Watts, ZONE_LABEL, digest, is_dns_label, is_label_value,
+    REGION_LABEL, RESERVED_TAINT, TIER_LABEL, Watts, ZONE_LABEL, is_dns_label, is_label_value,
 };
 use crate::repo::{Located, Node};
 
 pub const DEVICE_LABEL: &str = "stowage.dev/device";
-/// A label and a taint of the devices that only some applications may use.
-pub const RESERVED_KEY: &str = "stowage.dev/reserved";
+const MINUTES_A_WEEK: u64 = 7 * 24 * 60;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Device {
@@ -85,11 +86,6 @@ pub struct Terms {
 #[serde(try_from = "Value", into = "String")]
 pub struct Share(u64);
 
-/// The label of the pods that may use the devices with this reservation.
-pub fn pass_label(reservation: &str) -> String {
-    format!("{RESERVED_KEY}-{reservation}")
-}
-
 pub fn read(document: &Node, problems: &mut Vec<Diagnostic>) -> Option<Device> {
     let (name, Located { value: spec, position }) =
         super::decode::<Located<Spec>>(document, problems)?;
@@ -121,13 +117,24 @@ impl Device {
         self.spec.credentials.as_deref().unwrap_or(self.name.as_str())
     }
 
-    /// The same for all devices with the same users, so that one more of them restarts no pod.
-    pub fn reservation(&self) -> Option<String> {
-        Some(digest(self.spec.terms.applications.as_ref()?.iter().join("\n").as_bytes()))
+    /// `None` unless it is reserved.
+    pub fn passes(&self) -> Option<Vec<Pass>> {
+        Some(self.spec.terms.applications.as_ref()?.iter().map(Pass::of).collect())
     }
 
-    /// Also those that it does not have.
-    pub fn all_labels(&self) -> [(&'static str, Option<String>); 6] {
+    pub fn labels(&self) -> Labels {
+        let own =
+            self.fixed_labels().into_iter().filter_map(|(key, it)| Some((key.to_owned(), it?)));
+        let users = self.passes().into_iter().flatten().map(|it| (it.node_label(), String::new()));
+        own.chain(users).collect()
+    }
+
+    /// Whether its node has this label only if `labels` has it.
+    pub fn decides_label(&self, key: &str) -> bool {
+        key.starts_with(USER_PREFIX) || self.fixed_labels().iter().any(|(it, _)| *it == key)
+    }
+
+    fn fixed_labels(&self) -> [(&'static str, Option<String>); 6] {
         let Location { region, zone, jurisdiction } = self.spec.location.clone();
         [
             (DEVICE_LABEL, Some(self.name.to_string())),
@@ -135,15 +142,14 @@ impl Device {
             (REGION_LABEL, region),
             (ZONE_LABEL, zone),
             (JURISDICTION_LABEL, jurisdiction),
-            (RESERVED_KEY, self.reservation()),
+            (RESERVED_TAINT, self.spec.terms.applications.as_ref().map(|_| String::new())),
         ]
     }
 
-    pub fn labels(&self) -> Labels {
-        self.all_labels()
-            .into_iter()
-            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
-            .collect()
+    /// Now, and for so long.
+    pub fn stays_open(&self, now: Moment, time: Duration) -> bool {
+        let minutes = 0..(time.as_secs() / 60).min(MINUTES_A_WEEK);
+        minutes.map(Duration::from_mins).chain([time]).all(|it| self.is_open(now + it))
     }
 
     pub fn is_open(&self, moment: Moment) -> bool {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::fleet::Moment;
 
-const DAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
+const DAYS: [&str; 7] =
+    ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const DAY: u32 = 24 * 60;
 
 /// Such as `Mon-Fri 18:00-08:00`. One that passes midnight belongs to the day on which it begins.
@@ -42,7 +43,12 @@ impl Span {
     fn read(text: &str) -> Option<Self> {
         let plain = text.to_lowercase().replace('–', "-").replace(" - ", "-");
         let (days, times) = plain.split_at(plain.find(char::is_numeric).unwrap_or(plain.len()));
-        let day = |name: &str| DAYS.iter().position(|it| name.trim().starts_with(it));
+        let day = |name: &str| {
+            let name = name.trim().trim_end_matches(['.', ':']);
+            DAYS.iter().position(|it| {
+                name.len() >= 3 && it.starts_with(name) || name.strip_suffix('s') == Some(it)
+            })
+        };
         let mut chosen = [days.trim().is_empty(); 7];
         for range in days.split(',').filter(|it| !it.trim().is_empty()) {
             let (first, last) = range.split_once('-').unwrap_or((range, range));

@@ -4,19 +4,21 @@ mod device;
 mod hours;
 mod links;
 mod offer;
+mod pass;
 mod template;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-pub use self::device::{Capacity, DEVICE_LABEL, Device, RESERVED_KEY, Terms, pass_label};
+pub use self::device::{Capacity, DEVICE_LABEL, Device, Terms};
 pub use self::offer::{Host, Hosting, Offer};
+pub use self::pass::{PASS_LABEL, Pass};
 pub use self::template::HOST_PLACEHOLDER;
 use crate::diagnostic::{Diagnostic, Severity, has_errors};
-use crate::fleet::{NodeName, OfferName, is_dns_label};
+use crate::fleet::{AppName, NodeName, OfferName, is_dns_label};
 use crate::repo::{Decoder, Located, Node};
 
 pub const API_VERSION: &str = "stowage.dev/v1";
@@ -49,6 +51,11 @@ struct Metadata {
 }
 
 impl Supply {
+    /// The applications that any device's terms name.
+    pub fn users(&self) -> BTreeSet<&AppName> {
+        self.devices.values().flat_map(|it| &it.spec.terms.applications).flatten().collect()
+    }
+
     pub fn read(documents: &[&Node], problems: &mut Vec<Diagnostic>) -> Self {
         let mut by_kind: BTreeMap<&str, BTreeMap<&str, &Node>> = BTreeMap::new();
         for document in documents {

@@ -377,6 +377,16 @@ fn the_terms_hold_against_pods_that_tolerate_everything_even_without_the_reconci
         assert!(run.code == 0 || run.stderr.contains("the terms of the device gate"), "{run}");
         run.code == 0
     };
+    scenario
+        .kubectl(&[
+            "create",
+            "quota",
+            "all",
+            "--hard=requests.cpu=1,limits.memory=1Gi",
+            "-n",
+            "stowage-system",
+        ])
+        .ok();
     site.add("gate", &["--for", "own", "--hours", "Mon-Sun"]);
     let mut reconciler = site.start(&["--lease-duration=3s"]);
     site.wait_for("gate", "ready", "");
@@ -399,7 +409,24 @@ fn the_terms_hold_against_pods_that_tolerate_everything_even_without_the_reconci
     });
     assert_eq!((nodes("stranger"), may_name_the_node()), ("cloud".into(), false));
 
+    scenario
+        .kubectl(&[
+            "run",
+            "helper",
+            "--image=a",
+            "-n",
+            "kube-system",
+            r#"--overrides={"spec": {"nodeName": "gate"}}"#,
+        ])
+        .ok();
+    scenario.kubectl(&["delete", "validatingadmissionpolicybindings", "--all"]).ok();
+    eventually("the policy is off", may_name_the_node);
+
     let _reconciler = site.start(&[]);
+    eventually("it is back", || !may_name_the_node());
+    scenario.git(&["commit", "--allow-empty", "-m", "Nothing"]);
+    scenario.wait_until_healthy();
+    scenario.kubectl(&["delete", "pod/helper", "-n", "kube-system"]).ok();
     scenario.edit("devices/gate.yaml", "Mon-Sun", &another_day());
     scenario.commit();
     eventually("its user has gone", || nodes("own") == "cloud");
@@ -412,6 +439,7 @@ fn the_terms_hold_against_pods_that_tolerate_everything_even_without_the_reconci
         scenario.status()["applications"][0]["state"] == "unplaced"
     });
 
+    scenario.create("{apiVersion: v1, kind: Pod, metadata: {name: early, labels: {app: early}}, spec: {nodeSelector: {stowage.dev/tier: edge}, containers: [{name: a, image: a}]}}");
     scenario.control(&["suspend"]).ok();
     scenario.kubectl(&["delete", "pods", "--all", "-n", "stowage-system"]).ok();
     eventually("the guard is back", || guards() == 2);
@@ -420,7 +448,67 @@ fn the_terms_hold_against_pods_that_tolerate_everything_even_without_the_reconci
     site.add("gate", &[]);
     scenario.commit();
     eventually("all may come", || guards() == 0 && may_name_the_node() && nodes("bound") == "gate");
+    eventually("what has waited is placed", || nodes("early") == "gate");
     assert_eq!(nodes("network"), "cloud gate");
+}
+
+#[test]
+fn a_change_of_terms_restarts_no_pod_of_an_application_that_they_name() {
+    let site = Site::new("");
+    let scenario = &site.scenario;
+    let job = |name: &str| {
+        let spec = "{restartPolicy: Never, containers: [{name: a, image: a}]}";
+        scenario.write(&format!("own/{name}.yaml"), format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: {name}}}, spec: {{template: {{spec: {spec}}}}}}}"));
+    };
+    let pass = |job: &str| {
+        scenario.get(job)["spec"]["template"]["metadata"]["labels"]["stowage.dev/pass"].clone()
+    };
+    job("before");
+    let _reconciler = site.start(&[]);
+    scenario.wait_until_healthy();
+    site.add("gate", &["--for", "own", "--for", "other"]);
+    site.add("theirs", &["--for", "other"]);
+    scenario.commit();
+    let is_open = |name: &str| {
+        scenario.get(name)["spec"]["taints"]
+            == json!([{"key": "stowage.dev/reserved", "effect": "NoSchedule"}])
+    };
+    eventually("both are open", || is_open("node/gate") && is_open("node/theirs"));
+    job("after");
+    let marked = pushy_workload("StatefulSet", "db", "").replace(
+        "labels: {app: db}}, spec",
+        "labels: {app: db, stowage.dev/do-not-move: ''}}, spec",
+    );
+    scenario.write("own/db.yaml", marked);
+    scenario.commit();
+    scenario.wait_until_healthy();
+    assert_eq!((pass("job/before"), pass("job/after")), (Value::Null, json!("own")));
+    let first = scenario.uid("pod/db-0");
+    let is_untouched = || {
+        let commit = scenario.commit();
+        eventually("it is applied", || {
+            let all = scenario.status()["applications"].as_array().cloned().unwrap_or_default();
+            all.iter().any(|it| it["name"] == "own" && it["revision"] == commit)
+        });
+        let live = scenario.get("statefulset/db");
+        assert_eq!(
+            (&live["metadata"]["generation"], scenario.uid("pod/db-0")),
+            (&json!(1), first.clone())
+        );
+        assert_eq!(scenario.get("pod/db-0")["spec"]["nodeName"], "gate");
+    };
+
+    scenario.edit("devices/gate.yaml", "other", "third");
+    is_untouched();
+    eventually("the node follows", || {
+        let labels = scenario.get("node/gate")["metadata"]["labels"].to_string();
+        labels.contains("reserved.stowage.dev/third") && !labels.contains("other")
+    });
+    scenario.edit("devices/gate.yaml", "owner:", "onwer:");
+    is_untouched();
+    scenario.remove("devices");
+    is_untouched();
+    site.wait_for("gate", "withdrawing", "the pod db-0 cannot be moved");
 }
 
 #[test]
@@ -443,9 +531,11 @@ fn mistakes_in_a_device_are_named_and_nothing_is_written() {
     add("a", &["--memory=8"]).exits(1).says("memory needs its unit");
     add("../a", &["--memory=8Gi"]).exits(1).says("cannot be the name of a node");
     add("a", &["--memory=8Gi", "--hours=evenings"]).exits(1).says("is not written like");
+    add("a", &["--memory=8Gi", "--hours=Monkey"]).exits(1).says("is not written like");
     add("a", &["--memory=8Gi", "--share=0.5"]).exits(1).says("such as 50%");
-    add("a", &["--memory=8Gi", "--share=50%"]).ok();
-    repo.stowage(&["check"]).ok();
+    add("a", &["--memory=8Gi", "--share=50%", "--hours=Tues-Saturday", "--for=shpo"]).ok();
+    repo.write("shop.yaml", at_the_edge("shop"));
+    repo.stowage(&["check"]).ok().says("did you mean `shop`?");
     repo.edit("devices/a.yaml", "share:", "percent:");
     repo.stowage(&["check"]).exits(1).says("devices/a.yaml:").says("percent");
 }

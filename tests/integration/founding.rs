@@ -4,6 +4,8 @@ use itertools::Itertools;
 use proptest::prelude::*;
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use stowage::cluster::{Cluster, Connection};
+use stowage::fleet::MachineState;
 
 use crate::support::fleet::{self, division, node, offer, placed, worker};
 use crate::support::provider::{define_servers, delivered_node, found, kubectl, names};
@@ -90,9 +92,9 @@ fn a_cluster_in_virtual_machines_is_planned_for_what_names_it_or_has_no_room_els
 
     let refused = plan(in_ci(&worker("api", 1, "6", "")))
         .exits(1)
-        .says("no offer founds that with room for it");
+        .says("the cluster `ci`, which is not there");
     assert_eq!(steps(&refused.json()), json!([]));
-    repo.stowage(&["explain", "api"]).exits(1).says("no offer founds that");
+    repo.stowage(&["explain", "api"]).exits(1).says("which is not there");
     repo.write("stowage.toml", "[placement]\nelastic = true");
     plan(in_ci(&worker("api", 1, "1", "")))
         .exits(1)
@@ -111,6 +113,12 @@ fn a_cluster_that_is_there_is_only_joined_and_none_is_founded_for_what_could_not
     let big = placed("a", &[worker("api", 1, "6", "")], "");
     repo.write("a.yaml", big.replace("namespace: $NS", "namespace: shop"));
     repo.stowage(&["plan"]).exits(1).says("cannot go to `ci`");
+
+    repo.write(
+        "a.yaml",
+        in_ci(&worker("api", 1, "6", "")).replace("namespace: $NS", "namespace: shop"),
+    );
+    repo.stowage(&["plan"]).exits(1).says("will be new, and lack the namespace `shop`");
 
     repo.write("a.yaml", in_ci(&worker("api", 1, "6", "")));
     repo.write("snapshot/ci.json", r#"{"items": []}"#);
@@ -139,9 +147,12 @@ fn a_push_founds_a_cluster_and_its_revert_ends_it_once_nothing_is_left_in_it() {
     let mut reconciler = scenario.start(&[SECRET, "--lease-duration=3s"]);
     scenario.wait_until_healthy();
     scenario.propose(|_| scenario.write("a.yaml", in_ci(&worker("api", 3, "2", ""))));
-    scenario.preview(&[]).ok().says("make, to found ci");
+    scenario.preview(&[]).ok().says("make, to found ci").says("+1 control plane");
+    let nodes = scenario.preview(&["-ojson"]).ok().json()["preview"]["nodes"].take();
+    let nodes = nodes.as_array().unwrap().iter().map(|it| json!([it["node"], it["pods"]]));
+    assert_eq!(nodes.collect::<Value>(), json!([["agent-1", [0, 2]], ["server-1", [0, 2]]]));
     scenario.git(&["merge", "change"]);
-    wait_for_machine(&scenario, "making", "no Secret gives the cluster `ci`");
+    wait_for_machine(&scenario, "making", "Secret default/ci-kubeconfig has not come");
     assert_eq!(
         (&application(&scenario.status(), "a")["state"], names(&scenario, "servers")),
         (&json!("waiting"), json!(["ci"]))
@@ -186,12 +197,21 @@ fn a_push_founds_a_cluster_and_its_revert_ends_it_once_nothing_is_left_in_it() {
     kubectl(&scenario, &cluster, &["delete", "pv/data"]).ok();
     kubectl(&scenario, &cluster, &["delete", "node/ip-server-1"]).ok();
     wait_for_machine(&scenario, "ready", "its cluster is kept for Deployment default/theirs");
+    kubectl(
+        &scenario,
+        &cluster,
+        &["create", "cronjob", "backup", "--image=a", "--schedule=0 0 30 2 *"],
+    )
+    .ok();
     kubectl(&scenario, &cluster, &["delete", "deployment/theirs"]).ok();
+    wait_for_machine(&scenario, "ready", "its cluster is kept for CronJob default/backup");
+    kubectl(&scenario, &cluster, &["delete", "cronjob/backup"]).ok();
+    scenario.git(&["commit", "--allow-empty", "-m", "Nothing"]);
     wait_for_machine(&scenario, "releasing", "Secret default/ci-kubeconfig has yet to be deleted");
     assert_eq!(names(&scenario, "servers"), json!([]));
 
     // The cluster still answers, and gets nothing.
-    scenario.git(&["revert", "--no-edit", "HEAD"]);
+    scenario.git(&["revert", "--no-edit", "HEAD~"]);
     eventually("it is held", || scenario.status()["applications"][0]["state"] == "unplaced");
     assert_eq!(list("deployments", "metadata.name"), "");
     scenario.kubectl(&["delete", "secret/ci-kubeconfig"]).ok();
@@ -211,7 +231,9 @@ fn a_founder_that_brings_no_cluster_gives_way_and_one_that_falls_silent_is_kept(
     let mut cluster = found(&scenario, "ci", "good-1", "4");
     let status = scenario.wait_until_healthy();
     assert!(
-        status.to_string().contains("`dud` is set aside: after 2s, no Secret gives"),
+        status
+            .to_string()
+            .contains("`dud` is set aside: after 2s, Secret default/ci-kubeconfig has not come"),
         "{status}"
     );
     let trail = scenario.git(&["log", "--reverse", "--format=%b", "stowage/status"]);
@@ -239,6 +261,67 @@ fn a_founder_that_brings_no_cluster_gives_way_and_one_that_falls_silent_is_kept(
             && status["clusters"].is_null()
             && status["retained"] == json!([])
     });
+}
+
+#[test]
+fn a_founder_is_not_made_without_its_flag_and_one_that_comes_too_small_gives_way() {
+    let scenario = with_provider(
+        &(offer("small", 2, 0.1, "founds: ci") + &offer("big", 4, 0.5, "founds: ci")),
+    );
+    scenario.write("a.yaml", in_ci(&worker("api", 1, "2", "")));
+    scenario.deploy().exits(1).says("give --cluster-secret ci=NAMESPACE/SECRET");
+    assert_eq!(names(&scenario, "servers"), json!([]));
+
+    let _reconciler = scenario.start(&[SECRET]);
+    eventually("the cheaper is ordered", || scenario.exists("server/small-1"));
+    let _cluster = found(&scenario, "ci", "small-1", "1900m");
+    eventually("it is let go", || names(&scenario, "servers") == json!([]));
+    scenario.kubectl(&["label", "secret/ci-kubeconfig", "stowage.dev/machine=small-1"]).ok();
+    eventually("the next best is ordered", || names(&scenario, "servers") == json!(["big-1"]));
+    assert!(!scenario.exists("secret/ci-kubeconfig"));
+    eventually("status says why", || {
+        scenario.status().to_string().contains("came without room for `a`")
+    });
+}
+
+/// As a crash does between applying a machine's objects and saving the inventory.
+#[tokio::main]
+async fn forget_that_it_was_ordered(scenario: &Scenario) {
+    let connection =
+        Connection { kubeconfig: Some(scenario.kubeconfig.clone()), ..Connection::default() };
+    let mut cluster =
+        Cluster::connect(&connection, scenario.namespace.parse().unwrap()).await.unwrap();
+    cluster.discover().await.unwrap();
+    let mut inventory = cluster.load_inventory().await.unwrap();
+    inventory.machines.values_mut().for_each(|it| it.machine.state = MachineState::Planned);
+    cluster.save_inventory(&mut inventory).await.unwrap();
+}
+
+#[test]
+fn what_has_spilled_into_a_cluster_comes_back_when_that_pays_even_after_a_crash_while_it_was_ordered()
+ {
+    let scenario = with_provider(&offer("server", 4, 2.0, "founds: ci"));
+    scenario
+        .write("stowage.toml", scenario.read("stowage.toml") + "[placement]\nmove_cooldown = '1s'");
+    scenario.write("hog.yaml", app("hog", &[&worker("hog", 4, "1", "")]));
+    scenario.write("spill.yaml", placed("spill", &[worker("api", 1, "2", "")], ""));
+    scenario.commit();
+    let mut reconciler = scenario.start(&[SECRET, "--lease-duration=3s"]);
+    wait_for_machine(&scenario, "making", "has not come");
+    reconciler.stop(Signal::KILL);
+    forget_that_it_was_ordered(&scenario);
+    let _cluster = found(&scenario, "ci", "server-1", "4");
+    let _reconciler = scenario.start(&[SECRET]);
+    let status = scenario.wait_until_healthy();
+    assert_eq!(
+        (&status["machines"][0]["state"], scenario.exists("deployment/api")),
+        (&json!("ready"), false)
+    );
+
+    scenario.remove("hog.yaml");
+    scenario.commit();
+    eventually("it is released", || names(&scenario, "servers") == json!([]));
+    assert_eq!(scenario.occupancy(), json!({"own": 1}));
 }
 
 proptest! {

@@ -149,15 +149,12 @@ fn a_machine_that_has_got_a_pod_before_it_is_ready_is_drained() {
     let mut starting = delivered_node("good-1", "4");
     starting["spec"] = json!({"taints": [{"key": "starting", "effect": "NoSchedule"}]});
     scenario.create(&starting.to_string());
-    scenario.kubectl(&["cordon", "own"]).ok();
-    scenario.create(
-        &deployment("early", "", "image: a").replace(
-            "containers:",
-            "tolerations: [{key: starting, operator: Exists}], containers:",
-        ),
+    let term = "{weight: 100, preference: {matchExpressions: [{key: stowage.dev/machine, operator: Exists}]}}";
+    let eager = format!(
+        "tolerations: [{{key: starting, operator: Exists}}], affinity: {{nodeAffinity: {{preferredDuringSchedulingIgnoredDuringExecution: [{term}]}}}}, containers:"
     );
+    scenario.create(&deployment("early", "", "image: a").replace("containers:", &eager));
     eventually("it has a pod", || scenario.occupancy() == json!({"ip-good-1": 1}));
-    scenario.kubectl(&["uncordon", "own"]).ok();
     scale(&scenario, 1);
     scenario.commit();
     let trail = || scenario.git(&["log", "--reverse", "--format=%b", "stowage/status"]);
@@ -166,10 +163,8 @@ fn a_machine_that_has_got_a_pod_before_it_is_ready_is_drained() {
         .lines()
         .filter_map(|it| Some(it.split_once("an hour) is ")?.1.to_owned()))
         .collect::<Vec<_>>();
-    assert_eq!(
-        (states, scenario.occupancy()),
-        (["making", "draining", "releasing"].map(String::from).into(), json!({"own": 2}))
-    );
+    assert_eq!(states, ["making", "draining", "releasing"]);
+    eventually("both pods run", || scenario.occupancy() == json!({"own": 2}));
 }
 
 #[test]

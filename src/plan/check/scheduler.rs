@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::fleet::{
     Admission, Labels, Node, NodeName, NodeTerm, Operator, PodShape, PodTerm, Requirement,
-    Resources, Selector, Spread, Taint,
+    Resources, STRICT_TAINTS, Selector, Spread, Taint,
 };
 
 /// Why a node turns a pod away.
@@ -244,7 +244,7 @@ fn untolerated<'n>(pod: &PodShape, node: &'n Node) -> Option<&'n Taint> {
                 _ => toleration.value == taint.value,
             };
             covers(&toleration.key, &taint.key)
-                && (taint.key != crate::fleet::CLOSED_TAINT || !toleration.key.is_empty())
+                && !(toleration.key.is_empty() && STRICT_TAINTS.contains(&&*taint.key))
                 && covers(&toleration.effect, &taint.effect)
                 && value_matches
         })

@@ -1,7 +1,7 @@
 //! The rules that depend on the node alone, and selectors. The checker has its own reading of them.
 
 use crate::fleet::{
-    CLOSED_TAINT, Labels, Node, NodeRules, NodeTerm, Operator, PodShape, Requirement, Selector,
+    Labels, Node, NodeRules, NodeTerm, Operator, PodShape, Requirement, STRICT_TAINTS, Selector,
     Taint, Toleration,
 };
 
@@ -99,7 +99,7 @@ fn holds(rule: &Requirement, value: Option<&str>) -> bool {
 pub fn is_tolerated(tolerations: &[Toleration], taint: &Taint) -> bool {
     tolerations.iter().any(|toleration| {
         (toleration.effect.is_empty() || toleration.effect == taint.effect)
-            && (toleration.key.is_empty() && taint.key != CLOSED_TAINT
+            && (toleration.key.is_empty() && !STRICT_TAINTS.contains(&taint.key.as_str())
                 || toleration.key == taint.key)
             && (toleration.operator == "Exists" || toleration.value == taint.value)
     })

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use crate::fleet::{
-    CLOSED_TAINT, ClusterName, Fleet, Node, NodeName, NodeRules, Replicas, Resources, Toleration,
+    ClusterName, Fleet, Node, NodeName, NodeRules, Replicas, Resources, STRICT_TAINTS, Toleration,
     Workload,
 };
 use crate::plan::pack::pooled::{self, Demand, Pool, Relaxed};
@@ -142,7 +142,8 @@ pub fn placed(plan: &Plan) -> Classes {
                 || placement.pods.iter().any(|it| it.origin.pod().is_some())
             {
                 // A division adds rules of its own, and a pod that runs may do so against its rules.
-                let tolerations = ["", CLOSED_TAINT].map(Toleration::of).into();
+                let tolerations =
+                    STRICT_TAINTS.into_iter().chain([""]).map(Toleration::of).collect();
                 (class.cluster, class.rules) =
                     (ClusterName::any(), NodeRules { tolerations, ..NodeRules::default() });
             }

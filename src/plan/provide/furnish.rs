@@ -37,7 +37,7 @@ pub fn furnish(real: &Fleet, machines: &Machines) -> Fleet {
         }
         // It is paid for as long as its cluster is, with pods or without.
         if build.founds && snapshot.nodes.contains_key(name) {
-            settle(snapshot, own, name, Resources::default());
+            settle(snapshot, "control plane", name, Resources::default());
         }
     }
     for (name, machine) in machines {
@@ -60,16 +60,16 @@ fn lodge(
     let is_guest =
         |it: &Pod| it.shape.labels.get(MACHINE_LABEL).is_some_and(|it| it == guest.as_str());
     if !snapshot.pods.iter().any(|it| it.node == *node && is_guest(it)) {
-        settle(snapshot, guest, node, needs.clone());
+        settle(snapshot, guest.as_str(), node, needs.clone());
     }
 }
 
-/// Adds a pod that stands for a machine, and never moves.
-fn settle(snapshot: &mut Snapshot, machine: &NodeName, node: &NodeName, requests: Resources) {
+/// Adds a pod that stands for what a machine needs, and never moves.
+fn settle(snapshot: &mut Snapshot, name: &str, node: &NodeName, requests: Resources) {
     let owner = ObjectKey {
         kind: GroupKind::new("stowage.dev", "Machine"),
         namespace: None,
-        name: machine.as_str().into(),
+        name: name.into(),
     };
     let shape = Arc::new(PodShape {
         requests,
@@ -78,7 +78,7 @@ fn settle(snapshot: &mut Snapshot, machine: &NodeName, node: &NodeName, requests
     });
     let place = snapshot.pods.partition_point(|it| it.owner < owner);
     let pod = Pod {
-        name: machine.to_string(),
+        name: name.to_owned(),
         owner,
         node: node.clone(),
         shape,

@@ -1,5 +1,7 @@
 //! Takes each device from its file to a node, and back.
 
+mod errands;
+mod guards;
 mod node;
 mod terms;
 mod visits;
@@ -10,20 +12,19 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+pub use self::guards::Guards;
 pub use self::visits::Visits;
 use self::visits::{Errand, Return};
 use super::Verdicts;
 use super::upkeep::Upkeep;
 use crate::cluster::{Cluster, ClusterError, DeviceRecord, DeviceState, Inventory};
-use crate::device::{Failure, SCRIPT_PATIENCE};
-use crate::fleet::{AppName, ClusterName, GUARD_LABEL, NodeName, Object};
+use crate::fleet::{AppName, NodeName};
 use crate::policy::Case;
 use crate::supply::{Capacity, Device, Terms};
 
 const BETWEEN_TRIES: Duration = Duration::from_secs(30);
 /// How long one that has gone is still listed.
 const REMEMBERED: Duration = Duration::from_hours(24);
-const MOST_VISITS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceStatus {
@@ -52,8 +53,7 @@ struct Tender<'t, 'a> {
     upkeep: &'t mut Upkeep<'a>,
     visits: &'t mut Visits,
     verdicts: &'t Verdicts,
-    /// The guards of all devices.
-    guards: &'t [(ClusterName, Object)],
+    guards: &'t mut Guards,
     cluster: &'a Cluster,
     record: DeviceRecord,
     /// What Git has now. While that cannot be told, it is what the record has.
@@ -61,7 +61,12 @@ struct Tender<'t, 'a> {
 }
 
 impl Upkeep<'_> {
-    pub async fn tend_devices(&mut self, visits: &mut Visits, verdicts: &Verdicts) -> Result<()> {
+    pub async fn tend_devices(
+        &mut self,
+        visits: &mut Visits,
+        guards: &mut Guards,
+        verdicts: &Verdicts,
+    ) -> Result<()> {
         let written = &self.draft.decision.roster.head.supply.devices;
         for (name, device) in written.iter().filter(|_| !self.suspension.everything) {
             if !self.inventory.devices.contains_key(name) {
@@ -71,7 +76,7 @@ impl Upkeep<'_> {
                     .insert(name.clone(), DeviceRecord::requested(device.clone(), false, self.now));
             }
         }
-        let guards = self.guards();
+        guards.see(self);
         for (name, mut record) in self.inventory.devices.clone() {
             let wanted =
                 written.get(&name).or((!self.may_let_go()).then_some(&record.device)).cloned();
@@ -90,7 +95,7 @@ impl Upkeep<'_> {
                 continue;
             };
             let mut tender =
-                Tender { upkeep: self, visits, verdicts, guards: &guards, cluster, record, wanted };
+                Tender { upkeep: self, visits, verdicts, guards, cluster, record, wanted };
             let outcome = tender.tend().await;
             let Tender { mut record, wanted, .. } = tender;
             match outcome {
@@ -110,18 +115,6 @@ impl Upkeep<'_> {
         }
         self.outcome.has_more |= visits.count() > 0 && !self.suspension.everything;
         Ok(())
-    }
-
-    fn guards(&self) -> Vec<(ClusterName, Object)> {
-        let clusters = self.inventory.devices.values().map(|it| it.device.cluster()).unique();
-        let in_cluster = |cluster: ClusterName| {
-            let home = self.clusters.home.home();
-            let is_guard = move |it: &Object| {
-                it.label(GUARD_LABEL).is_some() && it.metadata("namespace") == Some(home)
-            };
-            self.draft.pods(&cluster).filter(is_guard).map(move |it| (cluster.clone(), it))
-        };
-        clusters.flat_map(in_cluster).collect()
     }
 }
 
@@ -193,10 +186,15 @@ impl Tender<'_, '_> {
 
     /// The owner's terms are not the operator's to suspend.
     async fn stand_by(&mut self) -> Result<()> {
-        let Some(node) = self.node().filter(|it| it.ready) else { return Ok(()) };
+        let Some(node) = self.node() else { return Ok(()) };
         match self.record.state {
-            DeviceState::Ready => self.record.reason = self.uphold_terms(node).await?,
-            DeviceState::Withdrawing => _ = self.clear().await?,
+            DeviceState::Ready => {
+                let is_changed = self.wanted.as_ref() != Some(&self.record.device);
+                let waiting =
+                    is_changed.then(|| "its change waits for `stowage resume`".to_owned());
+                self.record.reason = self.uphold_terms(node).await?.or(waiting);
+            }
+            DeviceState::Withdrawing if node.ready => _ = self.clear().await?,
             _ => {}
         }
         Ok(())
@@ -224,76 +222,6 @@ impl Tender<'_, '_> {
 
     fn is_due(&mut self) -> bool {
         self.record.retry_at.is_none_or(|it| self.upkeep.has_come(it))
-    }
-
-    /// The record is saved first, so that a crash cannot leave a device joined that nothing lists.
-    async fn visit(&mut self, errand: Errand) -> Result<()> {
-        if !self.is_due() || self.visits.count() >= MOST_VISITS {
-            return Ok(());
-        }
-        match self.visits.prepare(&self.record.device, &self.upkeep.clusters.home).await {
-            Ok(visit) => {
-                self.record.is_touched |= matches!(errand, Errand::Join(..));
-                self.upkeep
-                    .inventory
-                    .devices
-                    .insert(self.record.device.name.clone(), self.record.clone());
-                self.upkeep.clusters.home.save_inventory(self.upkeep.inventory).await?;
-                self.visits.begin(visit, errand, self.upkeep.clusters.changed.clone());
-                Ok(())
-            }
-            Err(why) => match errand {
-                Errand::Probe => self.hear(Return::Probed(Err(Failure::Passing(why)))).await,
-                Errand::Leave => self.hear(Return::Left(Err(Failure::Passing(why)))).await,
-                // Nothing has run, so nothing has failed.
-                Errand::Join(..) => Err(anyhow::anyhow!(why)),
-            },
-        }
-    }
-
-    async fn hear(&mut self, news: Return) -> Result<()> {
-        match news {
-            Return::Probed(Ok(measured)) => {
-                let found = format!(
-                    "cpu {}, memory {}, {} GPUs",
-                    measured.cpu, measured.memory, measured.gpu
-                );
-                self.record.measured = Some(measured);
-                self.enter(DeviceState::Probed, &found);
-            }
-            Return::Probed(Err(Failure::Lasting(why))) => self.enter(DeviceState::Refused, &why),
-            Return::Probed(Err(why)) => self.try_later(&why),
-            Return::Joined(Ok(())) => {
-                (self.record.retry_at, self.upkeep.outcome.has_more) =
-                    (Some(self.upkeep.now + SCRIPT_PATIENCE), true)
-            }
-            Return::Joined(Err(why)) => self.fail(&why.to_string()),
-            // One whose node is down may never answer again.
-            Return::Left(Err(why))
-                if self.node().is_some_and(|it| it.ready) && !self.has_been_silent_too_long() =>
-            {
-                self.try_later(&why)
-            }
-            Return::Left(outcome) => {
-                self.remove_node().await?;
-                self.record.is_touched = outcome.is_err();
-                let litter = outcome.err().map(|why| format!("it is not cleaned up, as {why}"));
-                let (state, cause) =
-                    match self.record.failure.take().filter(|_| self.wanted.is_some()) {
-                        Some(why) => (DeviceState::Refused, Some(why)),
-                        None => (DeviceState::Gone, None),
-                    };
-                self.enter(state, &cause.into_iter().chain(litter).join("; "));
-                self.record.retry_at = Some(self.upkeep.now + BETWEEN_TRIES);
-            }
-        }
-        Ok(())
-    }
-
-    fn try_later(&mut self, why: &Failure) {
-        (self.record.reason, self.record.retry_at) =
-            (Some(why.to_string()), Some(self.upkeep.now + BETWEEN_TRIES));
-        self.upkeep.has_come(self.upkeep.now + BETWEEN_TRIES);
     }
 
     /// It is taken out again, and then refused.
@@ -380,7 +308,7 @@ impl Tender<'_, '_> {
     async fn clear(&mut self) -> Result<bool> {
         let (name, is_open) =
             (self.record.device.name.clone(), self.record.device.is_open(self.upkeep.now));
-        let unguarded = self.guard(true).await.err().map(|it| format!("{it:#}"));
+        let unguarded = self.guard(true).await.trouble;
         let Some(why) = self.upkeep.empty(self.cluster, &name, !is_open).await? else {
             return Ok(true);
         };

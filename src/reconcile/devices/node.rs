@@ -1,11 +1,11 @@
 //! A device's Node object.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::Tender;
 use crate::cluster::{DeviceState, blank_node, set_costs, set_taint};
-use crate::fleet::{CLOSED_TAINT, CPU, MEMORY, Node, Object, json};
-use crate::supply::{Capacity, RESERVED_KEY, Terms};
+use crate::fleet::{CLOSED_TAINT, CPU, MEMORY, Node, Object, RESERVED_TAINT, json};
+use crate::supply::{Capacity, Terms};
 
 /// With the name of the reconciler that has made the node.
 const MAKER_LABEL: &str = "stowage.dev/device-of";
@@ -29,34 +29,42 @@ impl<'a> Tender<'_, 'a> {
     }
 
     /// It is made before the kubelet comes, and closed, so that no pod gets there before the terms.
-    pub(super) async fn register(&self) -> Result<()> {
+    pub(super) async fn register(&mut self) -> Result<()> {
         let name = &self.record.device.name;
         let live = self.cluster.node(name).await?;
         ensure!(live.iter().all(|it| self.is_own(it)), "the cluster has another node of this name");
         let node = live.unwrap_or_else(|| blank_node(name));
         self.cluster.edit_node(&node, |it| self.dress(it, true)).await?;
         let Terms { applications, hours, .. } = &self.record.device.spec.terms;
-        if applications.is_some() || hours.is_some() {
-            self.guard(true).await?;
+        if (applications.is_some() || hours.is_some())
+            && let Some(why) = self.guard(true).await.trouble
+        {
+            bail!(why);
         }
         Ok(())
     }
 
     pub(super) fn dress(&self, node: &mut Object, is_closed: bool) {
         let device = &self.record.device;
-        for (key, value) in device
-            .all_labels()
-            .into_iter()
-            .chain([(MAKER_LABEL, Some(self.cluster.instance.to_string()))])
-        {
-            match value {
-                Some(value) => node.set(&["metadata", "labels", key], value),
-                None => _ = json::remove(&mut node.0, &["metadata", "labels", key]),
-            }
+        if let Some(labels) = json::slot(&mut node.0, &["metadata", "labels"]).as_object_mut() {
+            labels.retain(|key, _| !device.decides_label(key));
+        }
+        let maker = (MAKER_LABEL.to_owned(), self.cluster.instance.to_string());
+        for (key, value) in device.labels().into_iter().chain([maker]) {
+            node.set(&["metadata", "labels", &key], value);
         }
         set_costs(node, device.spec.price, device.spec.watts);
-        set_taint(node, RESERVED_KEY, device.reservation().as_deref());
-        set_taint(node, CLOSED_TAINT, is_closed.then_some(""));
+        set_taint(node, RESERVED_TAINT, device.passes().is_some());
+        set_taint(node, CLOSED_TAINT, is_closed);
+    }
+
+    pub(super) fn is_dressed(&self, node: &Node, is_closed: bool) -> bool {
+        let device = &self.record.device;
+        let has = |key: &str| node.taints.iter().any(|it| it.key == key);
+        node.labels.iter().filter(|(key, _)| device.decides_label(key)).eq(&device.labels())
+            && (has(RESERVED_TAINT), has(CLOSED_TAINT)) == (device.passes().is_some(), is_closed)
+            && device.spec.price.is_none_or(|it| node.price == Some(it))
+            && device.spec.watts.is_none_or(|it| node.watts == Some(it))
     }
 
     /// Whether its kubelet has reported in. The error is why it cannot stay.
@@ -82,6 +90,10 @@ impl<'a> Tender<'_, 'a> {
     /// Looks after a device that is ready.
     pub(super) async fn keep(&mut self) -> Result<()> {
         let Some(node) = self.node().filter(|it| it.ready) else {
+            // It may be back at any moment.
+            if let Some(node) = self.node() {
+                self.uphold_terms(node).await?;
+            }
             self.miss();
             return Ok(());
         };

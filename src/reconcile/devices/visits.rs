@@ -34,10 +34,6 @@ impl Visits {
         Self { access, running: BTreeMap::new() }
     }
 
-    pub(super) fn guard_image(&self) -> &str {
-        &self.access.guard_image
-    }
-
     pub fn count(&self) -> usize {
         self.running.len()
     }

@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use crate::cluster::{Cluster, MachineRecord};
 use crate::fleet::{ClusterName, MachineState, NodeName};
 use crate::plan::may_use;
-use crate::reconcile::tenancy::Tenancy;
+use crate::reconcile::provision::Tenancy;
 use crate::reconcile::upkeep::Upkeep;
 
 impl Upkeep<'_> {

@@ -1,20 +1,21 @@
 //! The offers that a decision may use, and the machines that it comes to.
 
+mod holds;
+mod steps;
+mod tenancy;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
+pub use self::holds::{hold_followers, hold_without_namespace};
+pub use self::steps::{ProvisionAction, ProvisionStep};
+pub use self::tenancy::Tenancy;
 use super::decide::World;
-use super::roster::{Hold, Roster};
-use super::tenancy::{self, Tenancy};
-use crate::cluster::Inventory;
+use super::roster::Roster;
 use crate::diagnostic::{Diagnostic, has_errors};
-use crate::fleet::{
-    Address, AppName, ClusterName, Fleet, GroupKind, Machine, MachineState, Machines, NodeName,
-    ObjectKey, OfferName, Price, Snapshot,
-};
-use crate::plan::{self, Market, Placement, Plan, PlanInput, Refusal};
+use crate::fleet::{AppName, ClusterName, Fleet, Machines, NodeName, Price, Snapshot};
+use crate::plan::{self, Market, Placement, Plan, PlanInput};
 use crate::policy::Case;
 use crate::render::Revision;
 use crate::repo::Manifest;
@@ -30,28 +31,6 @@ pub struct Provision {
     /// Of the clusters that machines found.
     pub tenancies: BTreeMap<ClusterName, Tenancy>,
     pub problems: Vec<Diagnostic>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ProvisionStep {
-    pub action: ProvisionAction,
-    pub machine: NodeName,
-    pub offer: OfferName,
-    /// That which it joins. `None` if it only hosts others.
-    pub cluster: Option<ClusterName>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub founds: bool,
-    pub host: Option<NodeName>,
-    /// The last machine that must be there first. Steps without one run at once.
-    pub after: Option<NodeName>,
-    pub hourly_cost: Price,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum ProvisionAction {
-    Make,
-    Release,
 }
 
 /// The offers of a revision, less what has been learnt of them.
@@ -104,6 +83,11 @@ impl Shop {
                     format!("is not used, as there is no cluster `{unknown}`"),
                     "give the reconciler that cluster, or add an offer that `founds` it".into(),
                 ));
+            } else if let Some((until, why)) = lesson.set_aside {
+                problems.push(warn(
+                    format!("is set aside: {why}"),
+                    format!("it is tried again at {until}, or when it changes"),
+                ));
             } else if offer.build.founds && !fleet[&offer.build.cluster].is_unfounded {
                 continue;
             } else if offer.build.founds && inventory.is_dissolving(&offer.build.cluster) {
@@ -117,11 +101,6 @@ impl Shop {
                 problems.push(warn(
                     "is not used, as the kubeconfig of its cluster would not be found".into(),
                     format!("give --cluster-secret {}=NAMESPACE/SECRET", offer.build.cluster),
-                ));
-            } else if let Some((until, why)) = lesson.set_aside {
-                problems.push(warn(
-                    format!("is set aside: {why}"),
-                    format!("it is tried again at {until}, or when it changes"),
                 ));
             } else if clusters.iter().flatten().all(|it| fleet[*it].is_reachable())
                 && !fleet[&offer.made_in].is_unfounded
@@ -229,71 +208,6 @@ impl Shop {
     }
 }
 
-/// Holds what is new and would have machines made, only to wait for an application that is held. Says whether there was any.
-pub fn hold_followers(
-    roster: &mut Roster,
-    plan: &Plan,
-    new: &Machines,
-    inventory: &Inventory,
-) -> bool {
-    let renting: BTreeSet<&AppName> = plan
-        .tenants()
-        .filter(|(_, it)| !new.is_empty() && it.pods.iter().any(|it| new.contains_key(&it.node)))
-        .map(|(name, _)| name)
-        .collect();
-    let mut has_held = false;
-    for name in renting.into_iter().filter(|it| !inventory.revisions.contains_key(it)) {
-        let needs = roster.head.applications.get(name).into_iter().flat_map(|it| &it.depends_on);
-        if let Some(needed) = needs.into_iter().find(|it| roster.is_held(it)) {
-            let problem = Diagnostic::error(format!(
-                "no machine is made for `{name}` while `{needed}`, which it waits for, is held"
-            ));
-            roster.hold(
-                name,
-                Hold::Refused(Refusal::Unplaced { proven: false }),
-                vec![problem.hint("mend that first")],
-            );
-            has_held = true;
-        }
-    }
-    has_held
-}
-
-/// Holds what a cluster would refuse as soon as it is founded. Says whether there was any.
-pub fn hold_without_namespace(roster: &mut Roster, fleet: &Fleet) -> bool {
-    let unfounded = |it: &ClusterName| fleet.get(it).filter(|it| it.is_unfounded);
-    let active =
-        if fleet.values().any(|it| it.is_unfounded) { roster.active() } else { Vec::new() };
-    let written = active.iter().flat_map(|it| it.application.addressed()).map(|(it, _)| it);
-    let written: BTreeSet<_> = written.filter(|(_, key)| key.kind.is_namespace()).collect();
-    let lack = |((cluster, key), manifest): (Address, &Manifest)| {
-        let namespace = ObjectKey {
-            kind: GroupKind::new("", "Namespace"),
-            namespace: None,
-            name: key.namespace?,
-        };
-        let is_there = unfounded(&cluster)?.admission.has(&namespace)
-            || [cluster.clone(), ClusterName::any()]
-                .into_iter()
-                .any(|it| written.contains(&(it, namespace.clone())));
-        let problem = Diagnostic::error(format!(
-            "the cluster `{cluster}` will be new, and lack the namespace `{}`",
-            namespace.name
-        ));
-        (!is_there)
-            .then(|| problem.at(&manifest.position).hint("add a Namespace object that goes there"))
-    };
-    let lacking = active
-        .iter()
-        .filter_map(|it| Some((&it.application.name, it.application.addressed().find_map(lack)?)));
-    let lacking = lacking.collect_vec();
-    let has_held = !lacking.is_empty();
-    lacking
-        .into_iter()
-        .for_each(|(name, problem)| _ = roster.hold(name, Hold::INVALID, vec![problem]));
-    has_held
-}
-
 impl Provision {
     pub fn awaits(&self, cluster: &ClusterName, node: &NodeName) -> bool {
         self.machines.iter().any(|(name, it)| {
@@ -308,54 +222,5 @@ impl Provision {
             .iter()
             .filter(|it| it.origin.pod().is_none() && !placement.address.1.is_on_every_node());
         !self.machines.is_empty() && new.any(|it| self.awaits(&placement.address.0, &it.node))
-    }
-
-    /// The awaited machine that this one waits for longest, and how many come one after another before it.
-    fn forerunner(&self, machine: &Machine) -> Option<(usize, &NodeName)> {
-        let beneath =
-            self.machines.iter().filter(|(name, it)| it.is_awaited() && machine.rests_on(name, it));
-        beneath.map(|(name, it)| (1 + self.forerunner(it).map_or(0, |(turn, _)| turn), name)).max()
-    }
-
-    /// Hosts and founders are made before what rests on them.
-    pub fn steps(&self) -> Vec<ProvisionStep> {
-        let open = self
-            .machines
-            .iter()
-            .filter(|(name, it)| it.state != MachineState::Ready || self.spare.contains(*name));
-        let steps = open.map(|(name, it)| {
-            let is_made = it.is_awaited() && !self.spare.contains(name);
-            let forerunner = self.forerunner(it).filter(|_| is_made);
-            let step = ProvisionStep {
-                action: if is_made { ProvisionAction::Make } else { ProvisionAction::Release },
-                machine: name.clone(),
-                offer: it.offer.clone(),
-                cluster: it.build.is_node().then(|| it.build.cluster.clone()),
-                founds: it.build.founds,
-                after: forerunner.map(|(_, it)| it.clone()),
-                host: it.lodging.as_ref().map(|it| it.host.clone()),
-                hourly_cost: it.build.price,
-            };
-            ((!is_made, forerunner.map(|(turn, _)| turn), !is_made && it.build.founds), step)
-        });
-        steps.sorted_by_key(|(order, _)| *order).map(|(_, step)| step).collect()
-    }
-}
-
-impl ProvisionStep {
-    /// Such as "make on big-1, as a host".
-    pub fn describe(&self) -> String {
-        let host = self.host.iter().map(|it| format!(" on {it}")).join("");
-        let role = match &self.cluster {
-            None => ", as a host".to_owned(),
-            Some(cluster) if self.founds => format!(", to found {cluster}"),
-            Some(cluster) if cluster.is_local() => String::new(),
-            Some(cluster) => format!(", for {cluster}"),
-        };
-        match (self.action, &self.cluster) {
-            (ProvisionAction::Make, _) => format!("make{host}{role}"),
-            (_, Some(cluster)) if self.founds => format!("release, with the cluster {cluster}"),
-            _ => "release".to_owned(),
-        }
     }
 }

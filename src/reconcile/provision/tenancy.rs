@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::decide::World;
-use super::prune;
-use super::roster::Roster;
 use crate::fleet::{ClusterName, Machines, Snapshot};
 use crate::plan::{Plan, may_use, tenant};
+use crate::reconcile::decide::World;
+use crate::reconcile::prune;
+use crate::reconcile::roster::Roster;
 
 #[derive(Clone, PartialEq)]
 pub enum Tenancy {
