@@ -72,6 +72,10 @@ impl Kinds {
         self.cluster_wide.iter().cloned()
     }
 
+    pub(super) fn stale_groups(&self) -> impl Iterator<Item = &String> {
+        self.stale_groups.iter()
+    }
+
     pub(super) fn namespaced(&self) -> impl Iterator<Item = &GroupKind> {
         self.all().filter(|it| !self.cluster_wide.contains(it))
     }

@@ -38,6 +38,7 @@ use kube::{Client, Config};
 
 pub use api::Write;
 pub use approvals::Approvals;
+pub use contents::Content;
 pub use control::Suspension;
 pub use error::ClusterError;
 pub use guard::{Guard, is_system_helper};

@@ -43,6 +43,9 @@ pub struct Machine {
     pub state: MachineState,
     /// Its node, once one has registered.
     pub node: Option<NodeName>,
+    /// Of a founder: whether its cluster has objects that are not Stowage's. It is searched only when it could go.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holds_strangers: Option<bool>,
 }
 
 /// The room that a machine takes on its host.

@@ -105,7 +105,7 @@ pub fn sections(Preview { conflicts, effect, .. }: &Preview) -> Vec<Section> {
                     vec![vec![
                         quoted(name),
                         words(if *joins {
-                            " is probed, and joined on these terms"
+                            " is a node on these terms, if its probe and the policies agree"
                         } else {
                             " is emptied, and leaves"
                         }),

@@ -78,7 +78,9 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
         }
         let mut leaving = prune::leaving(&roster, world.inventory);
         let common = Demands::from(Demand::from(world.metrics.clone()));
-        let carry_over = |it: &Version| reservations::carry_over(it.application, &users, fleet);
+        let carry_over = |it: &Version| {
+            reservations::carry_over(it.application, roster.earlier(it), &users, fleet)
+        };
         let carried: Vec<_> = active.iter().map(|it| has_passes.then(|| carry_over(it))?).collect();
         let applications = active.iter().zip(&carried);
         let input = PlanInput {
@@ -104,7 +106,7 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
             .filter_map(|it| Some((it.name.clone(), (world.demand)(&input, it)?)));
         let demands = Demands { own: own.collect(), ..common.clone() };
         let input = PlanInput { demands: &demands, ..input };
-        let Provided { plan, setting, new } = plan::provide(&input, &shop.market());
+        let Provided { plan, setting, new, ending } = plan::provide(&input, &shop.market());
         if shop.vet(&new, roster.head, world) {
             continue;
         }
@@ -159,7 +161,7 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
             )
         })?;
         let mut provision = shop.close(&roster, &input, &plan, &new, world);
-        provision.fleet = setting.map(|(fleet, _)| fleet).or(widened);
+        (provision.fleet, provision.ending) = (setting.map(|(fleet, _)| fleet).or(widened), ending);
         leaving.retain(|_, owner| !roster.is_held(owner));
         return Ok(Decision { roster, plan, provision, demands, leaving });
     }

@@ -146,6 +146,12 @@ impl<'a> Roster<'a> {
         active
     }
 
+    /// The application as it was last applied, if this is another revision of it.
+    pub fn earlier(&self, version: &Version) -> Option<&'a Application> {
+        let fallback = self.entries.get(&version.application.name)?.fallbacks.last()?;
+        (fallback.revision.id != version.revision.id).then_some(fallback.application)
+    }
+
     pub fn lacks_room(&self, name: &AppName) -> bool {
         let hold = self.entries.get(name).and_then(|it| it.hold);
         matches!(hold, Some(Hold::Refused(Refusal::Unplaced { .. })))

@@ -10,7 +10,8 @@ use serde_json::json;
 use super::Application;
 use crate::diagnostic::{Diagnostic, did_you_mean};
 use crate::fleet::{
-    AppName, Fleet, Object, ObjectKey, RESERVED_TAINT, json, pod_template_path, require_nodes,
+    AppName, ClusterName, Fleet, Object, ObjectKey, RESERVED_TAINT, json, pod_template_path,
+    require_nodes,
 };
 use crate::supply::{PASS_LABEL, Pass, Supply};
 
@@ -27,28 +28,38 @@ pub fn apply(applications: &mut BTreeMap<AppName, Application>, supply: &Supply)
 }
 
 /// The application with the passes that depend on what runs, if there are any. A workload keeps its
-/// pass when no device names it any more, or its pods would all restart; a Job keeps what it has.
+/// pass when no device names it any more, or its pods would all restart. A Job keeps what it has,
+/// until it differs from that in the `earlier` revision.
 pub fn carry_over(
     application: &Application,
+    earlier: Option<&Application>,
     users: &BTreeSet<&AppName>,
     fleet: &Fleet,
 ) -> Option<Application> {
-    let (is_named, mut changed) = (users.contains(&application.name), None);
+    let (own, is_named) = (Pass::of(&application.name), users.contains(&application.name));
+    let pass_of = |cluster: &ClusterName, object: &Object| {
+        let key = Some(object.key()).filter(|it| takes_pass(it) && !has_pass(object))?;
+        let mut homes = fleet.iter().filter(|(it, _)| cluster.is_any() || *it == cluster);
+        let live = homes
+            .find_map(|(_, it)| it.workloads.get(&key))
+            .map(|it| Pass::among(&it.shape.labels));
+        let is_rewritten = || {
+            earlier
+                .into_iter()
+                .flat_map(Application::manifests)
+                .any(|it| it.object.key() == key && *it.object != *object)
+        };
+        match live {
+            Some(pass) if is_immutable(&key) => pass.or_else(|| {
+                (is_named && object.may_be_recreated() && is_rewritten()).then(|| own.clone())
+            }),
+            _ => (is_named || live.flatten().as_ref() == Some(&own)).then(|| own.clone()),
+        }
+    };
+    let mut changed = None;
     for (part, component) in application.components.iter().enumerate() {
         for (place, manifest) in component.manifests.iter().enumerate() {
-            let key = manifest.object.key();
-            if !takes_pass(&key) || is_named && !is_immutable(&key) {
-                continue;
-            }
-            let mut homes = fleet
-                .iter()
-                .filter(|(it, _)| component.cluster.is_any() || **it == component.cluster);
-            let pass = match homes.find_map(|(_, it)| it.workloads.get(&key)) {
-                Some(live) => Pass::among(&live.shape.labels)
-                    .filter(|it| is_immutable(&key) || *it == Pass::of(&application.name)),
-                None => is_named.then(|| Pass::of(&application.name)),
-            };
-            if let Some(pass) = pass {
+            if let Some(pass) = pass_of(&component.cluster, &manifest.object) {
                 let changed: &mut Application = changed.get_or_insert_with(|| application.clone());
                 grant(&mut changed.components[part].manifests[place].object, &pass);
             }
@@ -83,13 +94,14 @@ fn is_immutable(key: &ObjectKey) -> bool {
     matches!(key.kind.pair(), ("batch", "Job") | ("", "Pod"))
 }
 
+fn has_pass(object: &Object) -> bool {
+    let template = pod_template_path(&object.kind()).unwrap_or_default();
+    !object.at(template)["metadata"]["labels"][PASS_LABEL].is_null()
+}
+
 fn grant(object: &mut Object, pass: &Pass) {
     let template = pod_template_path(&object.kind()).unwrap_or_default();
-    let label = [template, &["metadata", "labels", PASS_LABEL]].concat();
-    if !object.at(&label).is_null() {
-        return;
-    }
-    object.set(&label, pass.as_str());
+    object.set(&[template, &["metadata", "labels", PASS_LABEL]].concat(), pass.as_str());
     let spec = json::slot(&mut object.0, &[template, &["spec"]].concat());
     let toleration = json!({"key": RESERVED_TAINT, "operator": "Exists", "effect": "NoSchedule"});
     json::append(spec, &["tolerations"], [toleration]);

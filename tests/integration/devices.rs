@@ -426,7 +426,6 @@ fn the_terms_hold_against_pods_that_tolerate_everything_even_without_the_reconci
     eventually("it is back", || !may_name_the_node());
     scenario.git(&["commit", "--allow-empty", "-m", "Nothing"]);
     scenario.wait_until_healthy();
-    scenario.kubectl(&["delete", "pod/helper", "-n", "kube-system"]).ok();
     scenario.edit("devices/gate.yaml", "Mon-Sun", &another_day());
     scenario.commit();
     eventually("its user has gone", || nodes("own") == "cloud");
@@ -440,8 +439,10 @@ fn the_terms_hold_against_pods_that_tolerate_everything_even_without_the_reconci
     });
 
     scenario.create("{apiVersion: v1, kind: Pod, metadata: {name: early, labels: {app: early}}, spec: {nodeSelector: {stowage.dev/tier: edge}, containers: [{name: a, image: a}]}}");
+    scenario.kubectl(&["delete", "pod/helper", "-n", "kube-system"]).ok();
     scenario.control(&["suspend"]).ok();
     scenario.kubectl(&["delete", "pods", "--all", "-n", "stowage-system"]).ok();
+    scenario.git(&["commit", "--allow-empty", "-m", "Nothing"]);
     eventually("the guard is back", || guards() == 2);
     scenario.control(&["resume"]).ok();
     scenario.remove("devices");
@@ -458,7 +459,7 @@ fn a_change_of_terms_restarts_no_pod_of_an_application_that_they_name() {
     let scenario = &site.scenario;
     let job = |name: &str| {
         let spec = "{restartPolicy: Never, containers: [{name: a, image: a}]}";
-        scenario.write(&format!("own/{name}.yaml"), format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: {name}}}, spec: {{template: {{spec: {spec}}}}}}}"));
+        scenario.write(&format!("own/{name}.yaml"), format!("{{apiVersion: batch/v1, kind: Job, metadata: {{name: {name}, annotations: {{stowage.dev/recreate: 'true'}}}}, spec: {{template: {{spec: {spec}}}}}}}"));
     };
     let pass = |job: &str| {
         scenario.get(job)["spec"]["template"]["metadata"]["labels"]["stowage.dev/pass"].clone()
@@ -483,6 +484,9 @@ fn a_change_of_terms_restarts_no_pod_of_an_application_that_they_name() {
     scenario.commit();
     scenario.wait_until_healthy();
     assert_eq!((pass("job/before"), pass("job/after")), (Value::Null, json!("own")));
+    scenario.edit("own/before.yaml", "image: a", "image: b");
+    scenario.commit();
+    eventually("a Job that is made anew has it", || pass("job/before") == "own");
     let first = scenario.uid("pod/db-0");
     let is_untouched = || {
         let commit = scenario.commit();
@@ -509,6 +513,12 @@ fn a_change_of_terms_restarts_no_pod_of_an_application_that_they_name() {
     scenario.remove("devices");
     is_untouched();
     site.wait_for("gate", "withdrawing", "the pod db-0 cannot be moved");
+
+    site.add("again", &["--for", "own"]);
+    scenario.edit("own/db.yaml", "image: a", "image: a, resources: {requests: {cpu: 99}}");
+    scenario.commit();
+    eventually("it is held", || scenario.status().to_string().contains(r#""state":"unplaced""#));
+    assert_eq!(scenario.get("statefulset/db")["metadata"]["generation"], 1);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use stowage::fleet::MachineState;
 
 use crate::support::fleet::{self, division, node, offer, placed, worker};
 use crate::support::provider::{define_servers, delivered_node, found, kubectl, names};
-use crate::support::{Repo, Scenario, app, application, eventually, seeded};
+use crate::support::{Background, Repo, Scenario, app, application, eventually, seeded};
 
 const SECRET: &str = "--cluster-secret=ci=default/ci-kubeconfig";
 
@@ -25,6 +25,11 @@ fn with_provider(offers: &str) -> Scenario {
     let scenario = Scenario::alone(repo(offers));
     define_servers(&scenario);
     scenario
+}
+
+/// What others change in a cluster prompts no pass, and is seen at the interval.
+fn start_polling(scenario: &Scenario) -> Background {
+    Background::start(scenario, &mut scenario.named(&["run", "--repo=.", "--interval=1s", SECRET]))
 }
 
 fn in_ci(component: &str) -> String {
@@ -159,7 +164,7 @@ fn a_push_founds_a_cluster_and_its_revert_ends_it_once_nothing_is_left_in_it() {
     );
 
     reconciler.stop(Signal::KILL);
-    let _reconciler = scenario.start(&[SECRET]);
+    let _reconciler = start_polling(&scenario);
     let cluster = found(&scenario, "ci", "server-1", "2");
     let create = |object: Value| {
         scenario.write("../object.json", object.to_string());
@@ -206,12 +211,11 @@ fn a_push_founds_a_cluster_and_its_revert_ends_it_once_nothing_is_left_in_it() {
     kubectl(&scenario, &cluster, &["delete", "deployment/theirs"]).ok();
     wait_for_machine(&scenario, "ready", "its cluster is kept for CronJob default/backup");
     kubectl(&scenario, &cluster, &["delete", "cronjob/backup"]).ok();
-    scenario.git(&["commit", "--allow-empty", "-m", "Nothing"]);
     wait_for_machine(&scenario, "releasing", "Secret default/ci-kubeconfig has yet to be deleted");
     assert_eq!(names(&scenario, "servers"), json!([]));
 
     // The cluster still answers, and gets nothing.
-    scenario.git(&["revert", "--no-edit", "HEAD~"]);
+    scenario.git(&["revert", "--no-edit", "HEAD"]);
     eventually("it is held", || scenario.status()["applications"][0]["state"] == "unplaced");
     assert_eq!(list("deployments", "metadata.name"), "");
     scenario.kubectl(&["delete", "secret/ci-kubeconfig"]).ok();
@@ -310,18 +314,54 @@ fn what_has_spilled_into_a_cluster_comes_back_when_that_pays_even_after_a_crash_
     wait_for_machine(&scenario, "making", "has not come");
     reconciler.stop(Signal::KILL);
     forget_that_it_was_ordered(&scenario);
-    let _cluster = found(&scenario, "ci", "server-1", "4");
-    let _reconciler = scenario.start(&[SECRET]);
+    let cluster = found(&scenario, "ci", "server-1", "4");
+    let _reconciler = start_polling(&scenario);
     let status = scenario.wait_until_healthy();
     assert_eq!(
         (&status["machines"][0]["state"], scenario.exists("deployment/api")),
         (&json!("ready"), false)
     );
 
+    kubectl(&scenario, &cluster, &["create", "configmap", "theirs"]).ok();
     scenario.remove("hog.yaml");
     scenario.commit();
+    wait_for_machine(&scenario, "ready", "its cluster is kept for ConfigMap default/theirs");
+    assert!(!scenario.exists("deployment/api"));
+    kubectl(&scenario, &cluster, &["delete", "configmap/theirs"]).ok();
     eventually("it is released", || names(&scenario, "servers") == json!([]));
     assert_eq!(scenario.occupancy(), json!({"own": 1}));
+}
+
+/// Whether `api`, which has spilled into `ci`, leaves that when the node at home comes free.
+fn leaves(offers: &str, api: &str, properties: &str) -> bool {
+    let scenario = with_provider(offers);
+    scenario
+        .write("stowage.toml", scenario.read("stowage.toml") + "[placement]\nmove_cooldown = '0s'");
+    scenario.write("hog.yaml", app("hog", &[&worker("hog", 4, "1", "")]));
+    scenario.write("spill.yaml", placed("spill", &[api.to_owned()], properties));
+    scenario.commit();
+    let _reconciler = scenario.start(&[SECRET]);
+    eventually("it is ordered", || scenario.exists("server/server-1"));
+    let _cluster = found(&scenario, "ci", "server-1", "4");
+    scenario.wait_until_healthy();
+    scenario.remove("hog.yaml");
+    // One pass searches the cluster, and the next would leave it.
+    for _ in 0..3 {
+        scenario.git(&["commit", "--all", "--allow-empty", "-m", "Again"]);
+        scenario.wait_until_healthy();
+    }
+    scenario.exists("deployment/api")
+}
+
+#[test]
+fn nothing_leaves_a_founded_cluster_for_a_dearer_node_or_without_its_data() {
+    let (server, api) =
+        (|price| offer("server", 4, price, "founds: ci"), worker("api", 1, "2", ""));
+    let rooted =
+        worker("api", 1, "2", "volumeMounts: {hostPath: [{name: d, mountPath: /d, path: /d}]}");
+    assert!(leaves(&server(2.0), &api, ""));
+    assert!(!leaves(&server(0.05), &api, ""));
+    assert!(!leaves(&server(2.0), &rooted, "failOver: [api]"));
 }
 
 proptest! {

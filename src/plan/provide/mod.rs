@@ -38,6 +38,8 @@ pub struct Provided {
     /// What it was made for, with all machines in it. `None` if there are none.
     pub setting: Option<(Fleet, Past)>,
     pub new: Machines,
+    /// A founded cluster that the plan leaves, or would leave if nothing else were in it.
+    pub ending: Option<ClusterName>,
 }
 
 pub fn provide(input: &PlanInput, market: &Market) -> Provided {
@@ -45,17 +47,22 @@ pub fn provide(input: &PlanInput, market: &Market) -> Provided {
         let all: Machines = market.machines.clone().into_iter().chain(new.clone()).collect();
         let fleet = furnish(input.fleet, &all);
         let plan = super::plan(&PlanInput { fleet: &fleet, past, ..input.clone() });
-        Provided { plan, setting: Some((fleet, past.clone())), new }
+        Provided { plan, setting: Some((fleet, past.clone())), new, ending: None }
     };
     let mut present = match market.machines.is_empty() {
-        true => Provided { plan: super::plan(input), setting: None, new: Machines::new() },
+        true => {
+            Provided { plan: super::plan(input), setting: None, new: Machines::new(), ending: None }
+        }
         false => planned(Machines::new(), input.past),
     };
     if let Some((fleet, past)) = &mut present.setting
         && let Some(better) =
             retreat::retreat(&PlanInput { fleet, ..input.clone() }, &present.plan, market.machines)
     {
-        (present.plan, *past) = better;
+        present.ending = Some(better.cluster);
+        if better.is_due {
+            (present.plan, *past) = (better.plan, better.past);
+        }
     }
     let fleet = present.setting.as_ref().map_or(input.fleet, |(it, _)| it);
     if market.offers.is_empty() || !could_do_better(&present.plan, fleet, market.machines) {

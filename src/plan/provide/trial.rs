@@ -206,6 +206,7 @@ impl<'t, 'a> Trier<'t, 'a> {
                 lodging: None,
                 state: MachineState::Planned,
                 node: None,
+                holds_strangers: None,
             };
             all.extend(names.take(*count as usize).map(|it| (NodeName::new(&it), machine.clone())));
         }

@@ -34,7 +34,10 @@ impl Tender<'_, '_> {
         let said = if !is_dressed || !node.ready {
             None
         } else if is_closed {
-            let left = self.upkeep.empty(self.cluster, &device.name, !is_open).await?;
+            let left = self
+                .upkeep
+                .expel(self.cluster, &device.name, !is_open, |it| !is_system_helper(it))
+                .await?;
             let when =
                 if is_open { "its hours are about to end" } else { "it is outside its hours" };
             Some([when.to_owned()].into_iter().chain(left).join("; "))

@@ -2,15 +2,19 @@
 
 use anyhow::{Context, Result};
 
-use crate::cluster::{Cluster, MachineRecord};
-use crate::fleet::{ClusterName, MachineState, NodeName};
+use crate::cluster::{Cluster, Content, MachineRecord};
+use crate::fleet::{ClusterName, MachineState, NodeName, ObjectKey};
 use crate::plan::may_use;
 use crate::reconcile::provision::Tenancy;
 use crate::reconcile::upkeep::Upkeep;
 
 impl Upkeep<'_> {
     /// The loss of its node does not end it, as the others may hold data.
-    pub(super) fn keep_founder(&self, name: &NodeName, record: &mut MachineRecord) {
+    pub(super) async fn keep_founder(
+        &mut self,
+        name: &NodeName,
+        record: &mut MachineRecord,
+    ) -> Result<()> {
         let node = self.node_of(name, record);
         record.machine.node = node.map(|it| it.name.clone()).or(record.machine.node.take());
         let tenancy = self.draft.decision.provision.tenancies.get(&record.machine.build.cluster);
@@ -19,6 +23,30 @@ impl Upkeep<'_> {
             Some(Tenancy::Kept(what)) => Some(format!("its cluster is kept for {what}")),
             _ => node.is_none_or(|it| !it.ready).then(|| "its node is not ready".to_owned()),
         };
+        let cluster = record.machine.build.cluster.clone();
+        if self.draft.decision.provision.ending.as_ref() == Some(&cluster) {
+            let is_own = |key: &ObjectKey| {
+                self.inventory.objects.contains_key(&(cluster.clone(), key.clone()))
+            };
+            let mut contents = self.search(&cluster).await?.into_iter();
+            let stranger = contents.find(|it| !it.has_owner && !is_own(&it.key));
+            self.note_stranger(record, stranger);
+        } else if tenancy != Some(&Tenancy::Vacant) {
+            record.machine.holds_strangers = None;
+        }
+        Ok(())
+    }
+
+    async fn search(&self, cluster: &ClusterName) -> Result<Vec<Content>> {
+        let Some(cluster) = self.cluster(cluster) else { return Ok(Vec::new()) };
+        cluster.contents().await.context("its cluster cannot be searched")
+    }
+
+    fn note_stranger(&mut self, record: &mut MachineRecord, stranger: Option<Content>) {
+        let known = record.machine.holds_strangers.replace(stranger.is_some());
+        self.outcome.has_more |= known != record.machine.holds_strangers;
+        let kept = stranger.map(|it| format!("its cluster is kept for {}", it.key));
+        record.reason = kept.or(record.reason.take());
     }
 
     /// A plan sees only some kinds, so all are looked at before the cluster goes.
@@ -28,11 +56,11 @@ impl Upkeep<'_> {
         record: &mut MachineRecord,
     ) -> Result<()> {
         let (draft, cluster) = (self.draft, record.machine.build.cluster.clone());
-        if let Some(live) = self.cluster(&cluster)
-            && let Some(key) =
-                live.first_content().await.context("its cluster cannot be searched")?
-        {
-            record.reason = Some(format!("its cluster is kept for {key}"));
+        let stranger = self.search(&cluster).await?.into_iter().next();
+        // What has an owner may be about to follow that.
+        self.outcome.has_more |= stranger.as_ref().is_some_and(|it| it.has_owner);
+        self.note_stranger(record, stranger);
+        if record.machine.holds_strangers == Some(true) {
             return Ok(());
         }
         // Otherwise the same would be founded again, and be as useless.

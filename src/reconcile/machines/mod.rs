@@ -172,7 +172,7 @@ impl Upkeep<'_> {
             MachineState::Making | MachineState::Ready if founds && is_idle => {
                 self.end_founder(name, record).await?
             }
-            MachineState::Ready if founds => self.keep_founder(name, record),
+            MachineState::Ready if founds => self.keep_founder(name, record).await?,
             MachineState::Planned | MachineState::Making
                 if has_lost_host && !self.holds_data(record) =>
             {

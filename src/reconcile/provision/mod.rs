@@ -30,6 +30,8 @@ pub struct Provision {
     pub spare: BTreeSet<NodeName>,
     /// Of the clusters that machines found.
     pub tenancies: BTreeMap<ClusterName, Tenancy>,
+    /// One of them that is no longer worth its price.
+    pub ending: Option<ClusterName>,
     pub problems: Vec<Diagnostic>,
 }
 
@@ -204,7 +206,7 @@ impl Shop {
             .filter(|(_, it)| tenancies.get(&it.build.cluster) == Some(&Tenancy::Vacant));
         spare.extend(in_vacant.map(|(name, _)| name.clone()));
         spare.retain(|it| !new.contains_key(it));
-        Provision { fleet: None, machines, spare, tenancies, problems }
+        Provision { fleet: None, machines, spare, tenancies, ending: None, problems }
     }
 }
 

@@ -38,10 +38,10 @@ impl Provision {
 
     /// Hosts and founders are made before what rests on them.
     pub fn steps(&self) -> Vec<ProvisionStep> {
-        let open = self
-            .machines
-            .iter()
-            .filter(|(name, it)| it.state != MachineState::Ready || self.spare.contains(*name));
+        let open = self.machines.iter().filter(|(name, it)| {
+            it.state != MachineState::Ready
+                || self.spare.contains(*name) && it.holds_strangers != Some(true)
+        });
         let steps = open.map(|(name, it)| {
             let is_made = it.is_awaited() && !self.spare.contains(name);
             let forerunner = self.forerunner(it).filter(|_| is_made);
