@@ -80,12 +80,13 @@ pub fn decide<'a>(mut roster: Roster<'a>, world: &World) -> Result<Decision<'a>>
         let common = Demands::from(Demand::from(world.metrics.clone()));
         let carry_over = |it: &Version| {
             reservations::carry_over(it.application, roster.earlier(it), &users, fleet)
+                .map(Box::new)
         };
         let carried: Vec<_> = active.iter().map(|it| has_passes.then(|| carry_over(it))?).collect();
         let applications = active.iter().zip(&carried);
         let input = PlanInput {
             applications: applications
-                .map(|(it, carried)| carried.as_ref().unwrap_or(it.application))
+                .map(|(it, carried)| carried.as_deref().unwrap_or(it.application))
                 .collect(),
             keeping_size: active
                 .iter()
