@@ -4,6 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::ListParams;
 
 use super::api::Detail;
+use super::kinds::unavailable;
 use super::{CONCURRENT_REQUESTS, Cluster, ClusterError};
 use crate::fleet::{GroupKind, Object, ObjectKey, is_system_namespace};
 
@@ -24,10 +25,7 @@ impl Cluster {
     /// All in the namespaces that are not the system's. Those without an owner come first.
     pub async fn contents(&self) -> Result<Vec<Content>, ClusterError> {
         if let Some(group) = self.kinds.stale_groups().find(|it| !it.ends_with(DERIVED_GROUP)) {
-            return Err(ClusterError::Refused {
-                code: 503,
-                message: format!("the API group {group} is unavailable"),
-            });
+            return Err(unavailable(group));
         }
         let kinds = self.kinds.namespaced().filter(|it| {
             !DERIVED_KINDS.contains(&it.kind.as_str()) && !it.group.ends_with(DERIVED_GROUP)

@@ -123,10 +123,7 @@ impl Kinds {
             .find(|resource| api_version.is_none_or(|wanted| wanted == resource.api_version))
             .ok_or_else(|| {
                 if self.stale_groups.contains(kind.group.as_str()) {
-                    return ClusterError::Refused {
-                        code: 503,
-                        message: format!("the API group {} is unavailable", kind.group),
-                    };
+                    return unavailable(&kind.group);
                 }
                 ClusterError::NotServed {
                     api_version: api_version.unwrap_or(&kind.group).to_owned(),
@@ -134,4 +131,8 @@ impl Kinds {
                 }
             })
     }
+}
+
+pub(super) fn unavailable(group: &str) -> ClusterError {
+    ClusterError::Refused { code: 503, message: format!("the API group {group} is unavailable") }
 }

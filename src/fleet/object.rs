@@ -70,6 +70,15 @@ impl ObjectKey {
         matches!(self.kind.pair(), ("apps", "DaemonSet") | ("", "Node"))
     }
 
+    /// That of the Namespace which it is in.
+    pub fn namespace_key(&self) -> Option<Self> {
+        Some(Self {
+            kind: GroupKind::new("", "Namespace"),
+            namespace: None,
+            name: self.namespace.clone()?,
+        })
+    }
+
     /// Another object in the same namespace.
     #[must_use]
     pub fn sibling(&self, kind: GroupKind, name: &str) -> Self {

@@ -42,6 +42,7 @@ mod refusal;
 pub mod relay;
 mod releases;
 mod renderer;
+mod residents;
 mod revisions;
 mod rollback;
 mod roster;

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::draft::Draft;
 use super::moves;
+use super::residents::Residents;
 use crate::cluster::{Cluster, ClusterError, Clusters, Inventory, Suspension, Write};
 use crate::fleet::{
     CLOSED_TAINT, ClusterName, MOVING_ANNOTATION, Moment, Node, NodeName, Object, has_finished,
@@ -30,6 +31,14 @@ pub struct Tended {
     /// Whether something is under way, which no watch may tell of.
     pub has_more: bool,
     pub wake_after: Option<Duration>,
+}
+
+/// The outer error ends the pass. The inner one stays with its machine, device or pod.
+pub fn unless_fatal<T>(outcome: Result<T>) -> Result<Result<T>> {
+    match outcome {
+        Err(error) if error.downcast_ref().is_some_and(ClusterError::is_fatal) => Err(error),
+        outcome => Ok(outcome),
+    }
 }
 
 impl<'a> Upkeep<'a> {
@@ -71,6 +80,7 @@ impl<'a> Upkeep<'a> {
         &mut self,
         cluster: &Cluster,
         name: &NodeName,
+        residents: &Residents,
         is_urgent: bool,
     ) -> Result<Option<String>> {
         // The pods that were seen beside the taint are all that it will get.
@@ -82,7 +92,7 @@ impl<'a> Upkeep<'a> {
             self.outcome.has_more = true;
             return Ok(Some("it is being closed to new pods".to_owned()));
         }
-        self.expel(cluster, name, is_urgent, |_| true).await
+        self.expel(cluster, name, residents, is_urgent, |_| true).await
     }
 
     /// One pod of each workload at a time. Where Stowage can, it starts the new one first; if it is urgent, it waits for nothing.
@@ -90,22 +100,17 @@ impl<'a> Upkeep<'a> {
         &mut self,
         cluster: &Cluster,
         name: &NodeName,
+        residents: &Residents,
         is_urgent: bool,
         is_meant: impl Fn(&Object) -> bool,
     ) -> Result<Option<String>> {
-        let (own, others): (Vec<_>, Vec<_>) = self
-            .draft
-            .pods(&cluster.name)
-            .filter(|it| !has_finished(it))
-            .partition(|it| it.at(&["spec", "nodeName"]) == name.as_str());
-        let own: Vec<Object> =
-            own.into_iter().filter(|it| is_meant(it) && !owner(it).is_on_every_node()).collect();
+        let own: Vec<&Object> = residents
+            .on(name)
+            .filter(|it| !has_finished(it) && is_meant(it) && !owner(it).is_on_every_node())
+            .collect();
         let is_leaving = |pod: &Object| pod.metadata("deletionTimestamp").is_some();
-        let unready = others
-            .iter()
-            .filter(|it| !it.condition_holds("Ready"))
-            .chain(own.iter().filter(|it| is_leaving(it)));
-        let mut busy: BTreeSet<_> = unready.map(owner).collect();
+        let leaving = own.iter().filter(|it| is_leaving(it)).map(|it| owner(it));
+        let mut busy: BTreeSet<_> = residents.starting_beside(name).chain(leaving).collect();
         busy.extend(
             self.inventory
                 .moves
@@ -139,10 +144,7 @@ impl<'a> Upkeep<'a> {
                 continue;
             }
             // One that cannot be touched must not shield the others.
-            waits_for = match self.dislodge(cluster, name, seen, is_urgent).await {
-                Err(error) if error.downcast_ref().is_some_and(ClusterError::is_fatal) => {
-                    return Err(error);
-                }
+            waits_for = match unless_fatal(self.dislodge(cluster, name, seen, is_urgent).await)? {
                 Err(error) => Some(format!("{} cannot be removed: {error:#}", seen.key())),
                 Ok(hindrance) => hindrance.or(waits_for),
             };

@@ -36,11 +36,7 @@ pub fn lacking(
 ) -> BTreeSet<usize> {
     let Origin { terrain, input, holders, .. } = origin;
     let named = |kind: &str, name: &str| piece.key.sibling(GroupKind::new("", kind), name);
-    let namespace = piece.key.namespace.clone().map(|name| ObjectKey {
-        kind: GroupKind::new("", "Namespace"),
-        namespace: None,
-        name,
-    });
+    let namespace = piece.key.namespace_key();
     let account = piece.template()["spec"]["serviceAccountName"]
         .as_str()
         .map(|it| named("ServiceAccount", it));

@@ -6,17 +6,14 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::Tender;
-use crate::cluster::Guard;
-use crate::fleet::{ClusterName, GUARD_LABEL, Moment, NodeName, Object, has_finished};
-use crate::reconcile::upkeep::Upkeep;
+use crate::cluster::{Guard, Inventory};
+use crate::fleet::{GUARD_LABEL, Moment, NodeName, has_finished};
 
 /// No watch tells of a policy that someone has deleted.
 const POLICY_LASTS: Duration = Duration::from_mins(1);
 
 pub struct Guards {
     image: String,
-    /// As this pass has seen them.
-    pods: Vec<(ClusterName, Object)>,
     /// The guard that each device's policy was last found to fit, and when.
     policies: BTreeMap<NodeName, (Option<String>, Moment)>,
 }
@@ -30,19 +27,10 @@ pub(super) struct Relief {
 
 impl Guards {
     pub fn new(image: String) -> Self {
-        Self { image, pods: Vec::new(), policies: BTreeMap::new() }
+        Self { image, policies: BTreeMap::new() }
     }
 
-    pub(super) fn see(&mut self, Upkeep { inventory, draft, clusters, .. }: &Upkeep) {
-        let is_guard = |it: &Object| {
-            it.label(GUARD_LABEL).is_some()
-                && it.metadata("namespace") == Some(clusters.home.home())
-        };
-        let in_cluster = |cluster: ClusterName| {
-            draft.pods(&cluster).filter(is_guard).map(move |it| (cluster.clone(), it))
-        };
-        let clusters = inventory.devices.values().map(|it| it.device.cluster()).unique();
-        self.pods = clusters.flat_map(in_cluster).collect();
+    pub(super) fn forget_all_but(&mut self, inventory: &Inventory) {
         self.policies.retain(|name, _| inventory.devices.contains_key(name));
     }
 }
@@ -51,16 +39,16 @@ impl Tender<'_, '_> {
     /// The new guard comes before the old one goes. The pod and the policy each serve without the other.
     pub(super) async fn guard(&mut self, is_closed: bool) -> Relief {
         let (cluster, node, now) = (self.cluster, &self.record.device.name, self.upkeep.now);
-        let Guards { image, pods, policies } = &mut *self.guards;
+        let Guards { image, policies } = &mut *self.guards;
         let passes = if is_closed { Some(Vec::new()) } else { self.record.device.passes() };
         let wanted = passes.map(|passes| Guard { node, passes, image });
         let name = wanted.as_ref().map(Guard::name);
-        let posted = pods
-            .iter()
-            .filter(|(at, it)| *at == cluster.name && it.label(GUARD_LABEL) == Some(node.as_str()));
-        let (current, stale): (Vec<_>, Vec<_>) = posted
-            .map(|(_, it)| it)
-            .partition(|it| Some(it.name()) == name.as_deref() && !has_finished(it));
+        let posted = self.residents.on(node).filter(|it| {
+            it.label(GUARD_LABEL) == Some(node.as_str())
+                && it.metadata("namespace") == Some(cluster.home())
+        });
+        let (current, stale): (Vec<_>, Vec<_>) =
+            posted.partition(|it| Some(it.name()) == name.as_deref() && !has_finished(it));
 
         let lacking = wanted.as_ref().filter(|_| current.is_empty());
         let of_pods = async {

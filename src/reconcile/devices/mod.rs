@@ -6,6 +6,7 @@ mod node;
 mod terms;
 mod visits;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,8 +17,9 @@ pub use self::guards::Guards;
 pub use self::visits::Visits;
 use self::visits::{Errand, Return};
 use super::Verdicts;
-use super::upkeep::Upkeep;
-use crate::cluster::{Cluster, ClusterError, DeviceRecord, DeviceState, Inventory};
+use super::residents::Residents;
+use super::upkeep::{Upkeep, unless_fatal};
+use crate::cluster::{Cluster, DeviceRecord, DeviceState, Inventory};
 use crate::fleet::{AppName, NodeName};
 use crate::policy::Case;
 use crate::supply::{Capacity, Device, Terms};
@@ -55,6 +57,8 @@ struct Tender<'t, 'a> {
     verdicts: &'t Verdicts,
     guards: &'t mut Guards,
     cluster: &'a Cluster,
+    /// Of that cluster's devices.
+    residents: &'t Residents,
     record: DeviceRecord,
     /// What Git has now. While that cannot be told, it is what the record has.
     wanted: Option<Device>,
@@ -76,7 +80,8 @@ impl Upkeep<'_> {
                     .insert(name.clone(), DeviceRecord::requested(device.clone(), false, self.now));
             }
         }
-        guards.see(self);
+        guards.forget_all_but(self.inventory);
+        let mut residents = BTreeMap::new();
         for (name, mut record) in self.inventory.devices.clone() {
             let wanted =
                 written.get(&name).or((!self.may_let_go()).then_some(&record.device)).cloned();
@@ -94,18 +99,25 @@ impl Upkeep<'_> {
                 self.inventory.devices.insert(name, record);
                 continue;
             };
-            let mut tender =
-                Tender { upkeep: self, visits, verdicts, guards, cluster, record, wanted };
-            let outcome = tender.tend().await;
+            let residents = residents.entry(cluster.name.clone()).or_insert_with(|| {
+                Residents::of(self.draft, &cluster.name, |it| {
+                    self.inventory.devices.contains_key(it)
+                })
+            });
+            let mut tender = Tender {
+                upkeep: self,
+                visits,
+                verdicts,
+                guards,
+                cluster,
+                residents,
+                record,
+                wanted,
+            };
+            let outcome = unless_fatal(tender.tend().await)?;
             let Tender { mut record, wanted, .. } = tender;
-            match outcome {
-                Err(error) if error.downcast_ref().is_some_and(ClusterError::is_fatal) => {
-                    return Err(error);
-                }
-                Err(error) => {
-                    (record.reason, self.outcome.has_more) = (Some(format!("{error:#}")), true)
-                }
-                Ok(()) => {}
+            if let Err(error) = outcome {
+                (record.reason, self.outcome.has_more) = (Some(format!("{error:#}")), true);
             }
             self.inventory.devices.remove(&name);
             let is_forgotten = wanted.is_none()
@@ -309,7 +321,8 @@ impl Tender<'_, '_> {
         let (name, is_open) =
             (self.record.device.name.clone(), self.record.device.is_open(self.upkeep.now));
         let unguarded = self.guard(true).await.trouble;
-        let Some(why) = self.upkeep.empty(self.cluster, &name, !is_open).await? else {
+        let Some(why) = self.upkeep.empty(self.cluster, &name, self.residents, !is_open).await?
+        else {
             return Ok(true);
         };
         let why = self.expel_strangers().await?.unwrap_or(why);

@@ -36,7 +36,9 @@ impl Tender<'_, '_> {
         } else if is_closed {
             let left = self
                 .upkeep
-                .expel(self.cluster, &device.name, !is_open, |it| !is_system_helper(it))
+                .expel(self.cluster, &device.name, self.residents, !is_open, |it| {
+                    !is_system_helper(it)
+                })
                 .await?;
             let when =
                 if is_open { "its hours are about to end" } else { "it is outside its hours" };
@@ -66,8 +68,10 @@ impl Tender<'_, '_> {
                     .any(|it| named.contains(it))
                 || is_system_helper(pod)
         };
-        let left =
-            self.upkeep.expel(self.cluster, &device.name, true, |it| !is_allowed(it)).await?;
+        let left = self
+            .upkeep
+            .expel(self.cluster, &device.name, self.residents, true, |it| !is_allowed(it))
+            .await?;
         Ok(left.map(|it| format!("it has pods that its terms do not allow; {it}")))
     }
 }

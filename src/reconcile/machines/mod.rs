@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Decision;
-use super::upkeep::Upkeep;
+use super::upkeep::{Upkeep, unless_fatal};
 use crate::cluster::{Cluster, ClusterError, Inventory, MachineRecord, ownership};
 use crate::fleet::{
     Build, ClusterName, MACHINE_LABEL, MachineState, Moment, Node, NodeName, Object, OfferName,
@@ -84,10 +84,7 @@ impl Upkeep<'_> {
             if !self.is_in_sight(cluster) && !founds {
                 continue;
             }
-            let is_gone = match self.tend_machine(maker, &name, &mut record).await {
-                Err(error) if error.downcast_ref().is_some_and(ClusterError::is_fatal) => {
-                    return Err(error);
-                }
+            let is_gone = match unless_fatal(self.tend_machine(maker, &name, &mut record).await)? {
                 Err(error) => {
                     (record.reason, self.outcome.has_more) =
                         (Some(self.draft.redactor.text(&format!("{error:#}"))), true);

@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::last_object;
 use crate::cluster::{Cluster, MachineRecord};
 use crate::fleet::{MACHINE_LABEL, MachineState, NodeName};
+use crate::reconcile::residents::Residents;
 use crate::reconcile::upkeep::Upkeep;
 
 impl Upkeep<'_> {
@@ -37,7 +38,8 @@ impl Upkeep<'_> {
             self.enter(name, record, MachineState::Ready, Some(why));
         // The pods of a node that is down cannot end, and go with it.
         } else if node.ready
-            && let Some(why) = self.empty(cluster, &node.name, false).await?
+            && let residents = Residents::of(self.draft, &cluster.name, |it| *it == node.name)
+            && let Some(why) = self.empty(cluster, &node.name, &residents, false).await?
         {
             record.reason = Some(why);
         } else {

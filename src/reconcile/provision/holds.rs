@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::cluster::Inventory;
 use crate::diagnostic::Diagnostic;
-use crate::fleet::{Address, AppName, ClusterName, Fleet, GroupKind, Machines, ObjectKey};
+use crate::fleet::{Address, AppName, ClusterName, Fleet, Machines};
 use crate::plan::{Plan, Refusal};
 use crate::reconcile::roster::{Hold, Roster};
 use crate::repo::Manifest;
@@ -49,11 +49,7 @@ pub fn hold_without_namespace(roster: &mut Roster, fleet: &Fleet) -> bool {
     let written = active.iter().flat_map(|it| it.application.addressed()).map(|(it, _)| it);
     let written: BTreeSet<_> = written.filter(|(_, key)| key.kind.is_namespace()).collect();
     let lack = |((cluster, key), manifest): (Address, &Manifest)| {
-        let namespace = ObjectKey {
-            kind: GroupKind::new("", "Namespace"),
-            namespace: None,
-            name: key.namespace?,
-        };
+        let namespace = key.namespace_key()?;
         let is_there = unfounded(&cluster)?.admission.has(&namespace)
             || [cluster.clone(), ClusterName::any()]
                 .into_iter()
